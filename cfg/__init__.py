@@ -1,0 +1,1 @@
+"""Model YAML files, installed as `remotedet.model_yaml`."""

@@ -1,0 +1,1 @@
+"""Data YAML files, installed as `remotedet.data_yaml`."""

@@ -1,0 +1,25 @@
+"""Oriented object detection in paired RGB and thermal aerial images."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from remotedet.errors import UserError
+
+if TYPE_CHECKING:
+    from remotedet.api import RemoteDet
+
+__version__ = "0.1.0"
+__all__ = ["RemoteDet", "UserError", "__version__"]
+
+# Ultralytics reads these as it is imported; without them it probes the network and may run pip.
+os.environ["YOLO_OFFLINE"] = "true"
+os.environ["YOLO_AUTOINSTALL"] = "false"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on demand, so that `remotedet --help` does not wait for torch.
+    if name == "RemoteDet":
+        from remotedet.api import RemoteDet
+
+        return RemoteDet
+    raise AttributeError(f"module 'remotedet' has no attribute {name!r}")
