@@ -1,0 +1,117 @@
+"""Exact areas of overlap, by Sutherland-Hodgman clipping."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from remotedet.geometry.compiled import kernel
+from remotedet.geometry.quadrilaterals import order_corners, signed_area, turns, upright_bounds
+
+# Two outlines, written in turn. A cut adds at most half as many points again: 4, 6, 9, 13, 19.
+SCRATCH_SHAPE = (2, 19, 2)
+
+
+def polygon_iou(corners_a: ArrayLike, corners_b: ArrayLike) -> np.ndarray:
+    """The (N, M) IoU of quadrilaterals, convex or not. A bow tie is untangled first; one with no area scores 0."""
+    return _iou_matrix(order_corners(corners_a), order_corners(corners_b))
+
+
+def fraction_inside(corners: ArrayLike, x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
+    """The share of each quadrilateral's area that lies in a window; 0 for one with no area."""
+    window = np.array([[[x0, y0], [x1, y0], [x1, y1], [x0, y1]]], dtype=np.float64)
+    corners = order_corners(corners)
+    return _fraction_inside(corners, window) if x1 > x0 and y1 > y0 else np.zeros(len(corners))
+
+
+@kernel
+def _iou_matrix(corners_a: np.ndarray, corners_b: np.ndarray) -> np.ndarray:
+    iou = np.zeros((len(corners_a), len(corners_b)))
+    bounds_a, bounds_b = upright_bounds(corners_a), upright_bounds(corners_b)
+    scratch = np.empty(SCRATCH_SHAPE)
+    for a in range(len(corners_a)):
+        for b in range(len(corners_b)):
+            if bounds_overlap(bounds_a, a, bounds_b, b) > 0:
+                iou[a, b] = pair_iou(corners_a[a], corners_b[b], scratch)
+    return iou
+
+
+@kernel
+def _fraction_inside(corners: np.ndarray, window: np.ndarray) -> np.ndarray:
+    fractions = np.zeros(len(corners))
+    bounds, window_bounds = upright_bounds(corners), upright_bounds(window)
+    scratch = np.empty(SCRATCH_SHAPE)
+    for row in range(len(corners)):
+        area = signed_area(corners[row])
+        shared = bounds_overlap(bounds, row, window_bounds, np.intp(0))
+        if area > 0 and shared == bounds_overlap(bounds, row, bounds, row):
+            fractions[row] = 1.0  # exactly, so that callers can test for "not cut"
+        elif area > 0 and shared > 0:
+            fractions[row] = min(_intersection_area(corners[row], window[0], scratch) / area, 1.0)
+    return fractions
+
+
+@kernel
+def bounds_overlap(bounds_a: np.ndarray, a: int, bounds_b: np.ndarray, b: int) -> float:
+    width = min(bounds_a[a, 2], bounds_b[b, 2]) - max(bounds_a[a, 0], bounds_b[b, 0])
+    height = min(bounds_a[a, 3], bounds_b[b, 3]) - max(bounds_a[a, 1], bounds_b[b, 1])
+    return max(width, 0.0) * max(height, 0.0)
+
+
+@kernel
+def pair_iou(first: np.ndarray, second: np.ndarray, scratch: np.ndarray) -> float:
+    """Both must be simple and clockwise."""
+    first_area, second_area = signed_area(first), signed_area(second)
+    if not (0 < first_area < np.inf and 0 < second_area < np.inf):
+        return 0.0
+    shared = min(_intersection_area(first, second, scratch), min(first_area, second_area))
+    return shared / (first_area + second_area - shared)
+
+
+@kernel
+def _intersection_area(subject: np.ndarray, window: np.ndarray, scratch: np.ndarray) -> float:
+    # Clipping needs a convex window, so a concave one is cut in two at its inward corner. The subject may be concave.
+    at_0, at_1, at_2, at_3 = turns(window)
+    if at_0 < 0 or at_2 < 0:
+        one, other = (0, 1, 2, 2), (0, 2, 3, 3)
+    elif at_1 < 0 or at_3 < 0:
+        one, other = (0, 1, 3, 3), (1, 2, 3, 3)
+    else:
+        return _clipped_area(subject, window, (0, 1, 2, 3), scratch)
+    return _clipped_area(subject, window, one, scratch) + _clipped_area(subject, window, other, scratch)
+
+
+@kernel
+def _clipped_area(subject: np.ndarray, window: np.ndarray, path: tuple[int, ...], scratch: np.ndarray) -> float:
+    """The subject's area within the convex outline `window[path]`, where a repeated corner cuts nothing."""
+    # Working near the origin keeps small boxes exact in a large scene.
+    origin_x, origin_y = subject[0, 0], subject[0, 1]
+    for index in range(4):
+        scratch[0, index, 0], scratch[0, index, 1] = subject[index, 0] - origin_x, subject[index, 1] - origin_y
+    count = 4
+    for side in range(4):
+        source, target = side % 2, 1 - side % 2
+        start, end = path[side], path[(side + 1) % 4]
+        side_x, side_y = window[start, 0] - origin_x, window[start, 1] - origin_y
+        side_dx, side_dy = window[end, 0] - window[start, 0], window[end, 1] - window[start, 1]
+        last_x, last_y = scratch[source, count - 1, 0], scratch[source, count - 1, 1]
+        last_depth = side_dx * (last_y - side_y) - side_dy * (last_x - side_x)
+        written = 0
+        for index in range(count):
+            x, y = scratch[source, index, 0], scratch[source, index, 1]
+            depth = side_dx * (y - side_y) - side_dy * (x - side_x)
+            if (depth >= 0) != (last_depth >= 0):
+                step = last_depth / (last_depth - depth)
+                scratch[target, written, 0] = last_x + step * (x - last_x)
+                scratch[target, written, 1] = last_y + step * (y - last_y)
+                written += 1
+            if depth >= 0:
+                scratch[target, written, 0], scratch[target, written, 1] = x, y
+                written += 1
+            last_x, last_y, last_depth = x, y, depth
+        count = written
+        if count < 3:
+            return 0.0
+    twice_area, last = 0.0, count - 1
+    for index in range(count):
+        twice_area += scratch[0, last, 0] * scratch[0, index, 1] - scratch[0, last, 1] * scratch[0, index, 0]
+        last = index
+    return max(twice_area / 2, 0.0)
