@@ -1,6 +1,7 @@
 """Oriented object detection in paired RGB and thermal aerial images."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from remotedet.errors import UserError
@@ -14,6 +15,7 @@ __all__ = ["RemoteDet", "UserError", "__version__"]
 # Ultralytics reads these as it is imported; without them it probes the network and may run pip.
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
+ULTRALYTICS_CAME_FIRST = "ultralytics" in sys.modules
 
 
 def __getattr__(name: str) -> Any:

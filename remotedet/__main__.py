@@ -1,0 +1,5 @@
+import sys
+
+from remotedet.cli import main
+
+sys.exit(main())

@@ -1,0 +1,92 @@
+"""The `remotedet` command. Everything heavy is imported after the arguments have been checked."""
+
+import sys
+from collections import deque
+from dataclasses import fields
+
+from remotedet import __version__
+from remotedet.errors import UserError, did_you_mean
+from remotedet.options import VERB_OPTIONS, parse_values
+
+USAGE = """\
+remotedet finds objects as oriented boxes in paired RGB and thermal aerial images.
+
+  remotedet demo
+  remotedet train   model=cfm.yaml data=dronevehicle.yaml [scale=n|s|m] [epochs=100] [resume=True]
+  remotedet val     model=best.pt data=dronevehicle.yaml [split=val]
+  remotedet predict model=best.pt rgb=PATH tir=PATH [conf=0.25] [save_dota=True]
+
+`remotedet VERB --help` lists a verb's options; `remotedet --version` prints the version."""
+MODEL_HELP = {
+    "train": "model YAML, or a checkpoint to train further (cfm.yaml)",
+    "val": "checkpoint",
+    "predict": "checkpoint",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def verb_help(verb: str) -> str:
+    rows = [("model=", MODEL_HELP[verb])] if verb in MODEL_HELP else []
+    for entry in fields(VERB_OPTIONS[verb]):
+        default = ",".join(map(str, entry.default)) if isinstance(entry.default, tuple) else entry.default
+        rows.append((f"{entry.name}={'' if default is None else default}", entry.metadata["about"]))
+    return "\n".join([f"remotedet {verb} [option=value ...]\n", *(f"  {left:22}{about}" for left, about in rows)])
+
+
+def _run(arguments: list[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(USAGE)
+    elif arguments[0] in ("--version", "version"):
+        print(__version__)
+    elif arguments[0] not in VERB_OPTIONS:
+        raise UserError(
+            f"Unknown verb '{arguments[0]}'. The verbs are {', '.join(VERB_OPTIONS)}. "
+            + did_you_mean(arguments[0], VERB_OPTIONS)
+        )
+    elif {"-h", "--help"} & set(arguments):
+        print(verb_help(arguments[0]))
+    else:
+        _run_verb(arguments[0], _split_options(arguments[1:]))
+
+
+def _split_options(words: list[str]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for word in words:
+        name, equals, value = ("resume=True" if word == "resume" else word).partition("=")
+        if not equals:
+            raise UserError(f"'{word}' is not name=value. Put quotes around a glob or a path with spaces.")
+        if name == "scale" and not value.isalpha():
+            name = "zoom"
+        if name in options:
+            raise UserError(f"{name}= is given twice.")
+        options[name] = value
+    return options
+
+
+def _run_verb(verb: str, options: dict[str, str]) -> None:
+    model = options.pop("model", "cfm.yaml" if verb == "train" else None) if verb in MODEL_HELP else None
+    parse_values(VERB_OPTIONS[verb], options)
+    if verb == "demo":
+        from remotedet.demo import run_demo
+
+        run_demo(**options)
+        return
+    if not model:
+        raise UserError(f"{verb} needs model=, such as runs/train/train/weights/best.pt.")
+    from remotedet.api import RemoteDet
+
+    if verb == "predict":
+        deque(RemoteDet(model).predict(**{"name": "predict", **options, "stream": True}), maxlen=0)
+    else:
+        getattr(RemoteDet(model), verb)(**options)

@@ -1,0 +1,119 @@
+"""Training augmentation. One warp moves all channels of a frame, so the modalities cannot drift apart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from remotedet.data.letterbox import PAD_VALUE
+from remotedet.modalities import channel_slices
+from remotedet.options import TrainOptions
+
+MIN_SIDE = 2.0  # pixels
+OBJECT_FOCUS = 0.5  # chance that a mosaic piece is cut around an object
+
+
+class Labelled(NamedTuple):
+    pixels: np.ndarray  # (H, W, C) uint8
+    boxes: np.ndarray  # (N, 5)
+    classes: np.ndarray  # (N,)
+
+
+def augment(
+    frames: Sequence[Labelled],
+    size: tuple[int, int],
+    modalities: Sequence[str],
+    options: TrainOptions,
+    random: np.random.Generator,
+) -> Labelled:
+    """A (width, height) canvas that shows one frame, or a mosaic of four."""
+    width, height = size
+    windows = [(0, 0, width, height)]
+    if len(frames) > 1:
+        x, y = (random.uniform(0.25, 0.75, 2) * size).astype(int)
+        windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    canvas = np.empty((height, width, frames[0].pixels.shape[2]), np.uint8)
+    boxes, classes = [], []
+    for frame, (left, top, right, bottom) in zip(frames, windows, strict=True):
+        window = np.array([right - left, bottom - top])
+        linear = _random_linear_map(options, random)
+        if len(frames) > 1:
+            focus = _random_focus(frame, window, linear, random)
+            shift = window / 2 - linear @ focus
+        else:
+            centre = np.array(frame.pixels.shape[1::-1]) / 2
+            shift = window * (0.5 + random.uniform(-1, 1, 2) * options.translate) - linear @ centre
+        piece = _warp(frame, linear, shift, window)
+        canvas[top:bottom, left:right] = piece.pixels
+        boxes.append(piece.boxes + np.array([left, top, 0, 0, 0]))
+        classes.append(piece.classes)
+    for modality, channels in channel_slices(modalities).items():
+        jitter = _jitter_colour if modality == "rgb" else _jitter_thermal
+        canvas[..., channels] = np.atleast_3d(jitter(canvas[..., channels], options, random))
+    return Labelled(canvas, np.concatenate(boxes), np.concatenate(classes))
+
+
+def _random_linear_map(options: TrainOptions, random: np.random.Generator) -> np.ndarray:
+    """Rotation, zoom and flips: maps that keep a rectangle a rectangle."""
+    turn = np.radians(random.uniform(-1, 1) * options.degrees)
+    flips = np.where(random.random(2) < (options.fliplr, options.flipud), -1, 1)
+    rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
+    return (1 + random.uniform(-1, 1) * options.zoom) * rotation * flips
+
+
+def _random_focus(frame: Labelled, window: np.ndarray, linear: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The point of the frame to put in the middle of a mosaic piece, such that the frame fills the piece."""
+    size = np.array(frame.pixels.shape[1::-1])
+    reach = np.minimum(window / np.hypot(*linear[0]), size) / 2
+    focus = random.uniform(0, size)
+    if len(frame.boxes) and random.random() < OBJECT_FOCUS:
+        focus = frame.boxes[random.integers(len(frame.boxes)), :2] + random.uniform(-0.8, 0.8, 2) * reach
+    return focus.clip(reach, size - reach)
+
+
+def _warp(frame: Labelled, linear: np.ndarray, shift: np.ndarray, window: np.ndarray) -> Labelled:
+    # Labels count from a pixel's corner and OpenCV from its middle.
+    matrix = np.column_stack([linear, shift + linear.sum(1) / 2 - 0.5])
+    pixels = cv2.warpAffine(frame.pixels, matrix, window.tolist(), borderValue=(PAD_VALUE,) * 4)
+    centres = frame.boxes[:, :2] @ linear.T + shift
+    headings = np.column_stack([np.cos(frame.boxes[:, 4]), np.sin(frame.boxes[:, 4])]) @ linear.T
+    sides = frame.boxes[:, 2:4] * np.hypot(*linear[0])
+    boxes = np.column_stack([centres, sides, np.arctan2(headings[:, 1], headings[:, 0])])
+    shown = ((centres > 0) & (centres < window)).all(1)
+    boxes = trim_to_window(boxes[shown], window)
+    large = (boxes[:, 2:4] >= MIN_SIDE).all(1)
+    return Labelled(np.atleast_3d(pixels), boxes[large], frame.classes[shown][large])
+
+
+def trim_to_window(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Shortens boxes along their own axes to end at the window's edge. Their centres must lie inside it.
+
+    The angle stays the object's, even where the remnant is wider than long: a cut never turns it by 90 degrees.
+    """
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    centres, sides = boxes[:, :2], []
+    for side, axis in ((boxes[:, 2], np.column_stack([cos, sin])), (boxes[:, 3], np.column_stack([-sin, cos]))):
+        ahead, behind = (
+            np.minimum(side / 2, (np.where(way > 0, window - centres, centres) / (np.abs(way) + 1e-12)).min(1))
+            for way in (axis, -axis)
+        )
+        centres = centres + axis * (ahead - behind)[:, None] / 2
+        sides.append(ahead + behind)
+    return np.column_stack([centres, *sides, boxes[:, 4]])
+
+
+def _jitter_colour(pixels: np.ndarray, options: TrainOptions, random: np.random.Generator) -> np.ndarray:
+    hue, saturation, value = random.uniform(-1, 1, 3) * (options.hsv_h, options.hsv_s, options.hsv_v)
+    if not (hue or saturation or value):
+        return pixels
+    levels = np.arange(256)
+    table = np.stack([(levels + round(hue * 180)) % 180, levels * (1 + saturation), levels * (1 + value)], 1)
+    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table.clip(0, 255).astype(np.uint8)[None])
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+
+
+def _jitter_thermal(pixels: np.ndarray, options: TrainOptions, random: np.random.Generator) -> np.ndarray:
+    gain, log_gamma = random.uniform(-1, 1, 2) * options.tir_contrast
+    table = 255 * (1 + gain) * np.linspace(0, 1, 256) ** np.exp(log_gamma)
+    return cv2.LUT(pixels, table.round().clip(0, 255).astype(np.uint8))

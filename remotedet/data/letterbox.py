@@ -1,0 +1,33 @@
+"""Brings a frame to the network's size, the same way in training, validation and prediction."""
+
+import cv2
+import numpy as np
+
+PAD_VALUE = 114
+
+
+def fitted_size(width: int, height: int, imgsz: tuple[int, int]) -> tuple[int, int]:
+    """The (width, height) that fills `imgsz`, a (height, width) bound, with the same proportions."""
+    gain = min(imgsz[0] / height, imgsz[1] / width)
+    return max(round(width * gain), 1), max(round(height * gain), 1)
+
+
+def fit(pixels: np.ndarray, imgsz: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The resized (H, W, C) pixels, and the (x, y) gains that were applied."""
+    height, width = pixels.shape[:2]
+    size = fitted_size(width, height, imgsz)
+    if size != (width, height):
+        # Linear sampling skips pixels once the frame shrinks by more than half.
+        method = cv2.INTER_AREA if size[0] * 2 < width else cv2.INTER_LINEAR
+        pixels = np.atleast_3d(cv2.resize(pixels, size, interpolation=method))
+    return pixels, np.array(size) / (width, height)
+
+
+def round_up(side: int, stride: int) -> int:
+    return -(-side // stride) * stride
+
+
+def pad(pixels: np.ndarray, stride: int) -> np.ndarray:
+    """Pads the right and the bottom to whole strides, which leaves coordinates as they are."""
+    rows, columns = (round_up(side, stride) - side for side in pixels.shape[:2])
+    return np.pad(pixels, ((0, rows), (0, columns), (0, 0)), constant_values=PAD_VALUE) if rows or columns else pixels

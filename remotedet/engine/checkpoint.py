@@ -1,0 +1,67 @@
+"""Checkpoint files: tensors and plain data only, with a format version."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from remotedet import __version__
+from remotedet.data.thermal import WINDOW
+from remotedet.engine.run_folder import replacing
+from remotedet.errors import UserError
+from remotedet.nn.builder import build_detector
+from remotedet.nn.detector import Architecture, Detector
+
+FORMAT = "remotedet"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    architecture: Architecture
+    weights: dict[str, Tensor]  # the moving average, which is what predicts
+    border: int
+    options: dict[str, Any]  # of the training run, with every default filled in
+    training: dict[str, Any] | None = None  # what resuming needs; last.pt alone has it
+
+    def build(self) -> Detector:
+        with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
+            detector = build_detector(self.architecture)
+        try:
+            detector.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise UserError(f"The checkpoint's weights do not fit its architecture: {error}") from error
+        return detector
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "version": __version__, "thermal_window": WINDOW}
+    with replacing(path) as file:
+        torch.save(header | vars(checkpoint) | {"architecture": asdict(checkpoint.architecture)}, file)
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    if not Path(path).is_file():
+        raise UserError(f"There is no checkpoint at {path}. No trained weights ship with remotedet: train first.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception as error:  # a damaged file can fail in any way
+        raise UserError(
+            f"{path} is not a remotedet checkpoint: it is damaged, or holds pickled objects, which are never loaded."
+        ) from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise UserError(f"{path} is not a remotedet checkpoint.")
+    if content.get("format_version") != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has checkpoint format {content.get('format_version')}, and this remotedet reads format "
+            f"{FORMAT_VERSION}. Upgrade remotedet."
+        )
+    try:
+        architecture = Architecture(**content["architecture"])
+        return Checkpoint(architecture, content["weights"], content["border"], content["options"], content["training"])
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is an incomplete checkpoint: {error}") from error

@@ -1,0 +1,109 @@
+"""From files or arrays to detections in the files' own pixels. Validation and prediction share all of it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from remotedet.data.frames import Frame, read_frame
+from remotedet.data.images import UnreadableImageError
+from remotedet.data.letterbox import fit, pad
+from remotedet.engine.hardware import Hardware
+from remotedet.engine.loading import load_batches, to_input
+from remotedet.geometry import canonical_boxes, polygon_nms
+from remotedet.nn.detector import Detector
+from remotedet.nn.folding import fold_for_inference
+from remotedet.options import DetectOptions
+
+Pair = dict[str, Path | np.ndarray]
+
+
+@dataclass
+class Detections:
+    """One image's objects, most confident first."""
+
+    frame: Frame
+    boxes: np.ndarray  # (N, 5)
+    confidences: np.ndarray
+    classes: np.ndarray
+    milliseconds: dict[str, float]
+
+
+@dataclass
+class _Prepared:
+    frame: Frame
+    pixels: np.ndarray
+    gains: np.ndarray
+    milliseconds: dict[str, float]
+    candidates: np.ndarray = field(init=False)
+
+
+class Inference:
+    def __init__(self, detector: Detector, hardware: Hardware, imgsz: tuple[int, int], border: int) -> None:
+        self.network = fold_for_inference(detector, hardware.device, hardware.bf16)
+        self.architecture = detector.architecture
+        self.hardware, self.imgsz, self.border = hardware, imgsz, border
+
+    def detect(
+        self,
+        pairs: Sequence[Pair],
+        options: DetectOptions,
+        border: int = 0,
+        classes: Sequence[int] | None = None,
+    ) -> Iterator[Detections | UnreadableImageError]:
+        """One outcome a pair, in order. `border` takes the place of the model's own."""
+
+        def prepare(pair: Pair) -> _Prepared | UnreadableImageError:
+            started = time.perf_counter()
+            try:
+                frame = read_frame(pair, border or self.border)
+            except UnreadableImageError as error:
+                return error
+            pixels, gains = fit(frame.pixels, options.imgsz or self.imgsz)
+            return _Prepared(frame, pad(pixels, self.network.stride), gains, {"preprocess": _since(started)})
+
+        for batch in load_batches(prepare, pairs, options.batch, options.workers, self.hardware.device):
+            # The scan is global, so padding a frame to another's shape would change its detections.
+            by_shape = defaultdict(list)
+            for item in batch:
+                if isinstance(item, _Prepared):
+                    by_shape[item.pixels.shape].append(item)
+            for group in by_shape.values():
+                self._run_network(group, options.conf)
+            yield from (_suppress(item, options, classes) if isinstance(item, _Prepared) else item for item in batch)
+
+    @torch.inference_mode()
+    def _run_network(self, group: list[_Prepared], min_confidence: float) -> None:
+        started = time.perf_counter()
+        with self.hardware.using_threads():
+            with self.hardware.autocast():
+                maps = self.network(to_input([item.pixels for item in group], self.hardware.device))
+            for item, candidates in zip(group, self.network.head(maps, min_confidence), strict=True):
+                item.candidates = candidates.cpu().double().numpy()
+        for item in group:
+            item.milliseconds["inference"] = _since(started) / len(group)
+
+
+def _suppress(item: _Prepared, options: DetectOptions, wanted: Sequence[int] | None) -> Detections:
+    started = time.perf_counter()
+    rows = item.candidates
+    rows[:, :2] /= item.gains
+    rows[:, 2:4] /= item.gains.mean()
+    # Padding holds no objects.
+    rows = rows[(rows[:, :2] < item.frame.pixels.shape[1::-1]).all(1) & np.isfinite(rows).all(1)]
+    if wanted is not None:
+        rows = rows[np.isin(rows[:, 6], wanted)]
+    rows[:, :2] += item.frame.offset
+    boxes, confidences, classes = canonical_boxes(rows[:, :5]), rows[:, 5], rows[:, 6].astype(np.int64)
+    groups = np.zeros_like(classes) if options.agnostic_nms else classes
+    kept = polygon_nms(boxes, confidences, groups, options.iou, options.max_det)
+    milliseconds = item.milliseconds | {"postprocess": _since(started)}
+    return Detections(item.frame, boxes[kept], confidences[kept], classes[kept], milliseconds)
+
+
+def _since(started: float) -> float:
+    return (time.perf_counter() - started) * 1000

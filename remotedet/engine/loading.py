@@ -1,0 +1,40 @@
+"""Reads batches on several threads. OpenCV releases the interpreter lock, so threads run side by side."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+
+def load_batches(
+    load: Callable[[Item], Loaded], items: Sequence[Item], batch: int, workers: int, device: torch.device
+) -> Iterator[list[Loaded]]:
+    groups = (items[start : start + batch] for start in range(0, len(items), batch))
+    on_cpu = device.type == "cpu"
+    if on_cpu:
+        workers = min(workers, batch, torch.get_num_threads())
+    if workers <= int(on_cpu):
+        yield from ([load(item) for item in group] for group in groups)
+        return
+    # On the CPU the network uses every core, and reading ahead would only stall its threads.
+    ahead = 0 if on_cpu else max(2, workers // batch)
+    pending: deque[list[Future[Loaded]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for group in groups:
+            pending.append([pool.submit(load, item) for item in group])
+            if len(pending) > ahead:
+                yield [future.result() for future in pending.popleft()]
+        while pending:
+            yield [future.result() for future in pending.popleft()]
+
+
+def to_input(frames: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """(H, W, C) uint8 frames as one channels-last 0-1 batch. They cross to the device as bytes."""
+    return torch.from_numpy(np.stack(frames)).to(device).permute(0, 3, 1, 2) / 255

@@ -1,0 +1,34 @@
+"""The optimizer and its learning-rate schedule."""
+
+import math
+
+import torch
+from torch import nn
+
+from remotedet.options import TrainOptions
+
+MIN_WARMUP_STEPS = 100
+
+
+def build_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
+    decayed, undecayed = [], []
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            exempt = parameter.ndim < 2 or name in getattr(module, "undecayed", ())
+            (undecayed if exempt else decayed).append(parameter)
+    groups = [{"params": decayed, "weight_decay": options.weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
+    if options.optimizer == "AdamW":
+        return torch.optim.AdamW(groups, options.lr0, betas=(options.momentum, 0.999), fused=True)
+    return torch.optim.SGD(groups, options.lr0, options.momentum, nesterov=options.momentum > 0, foreach=True)
+
+
+def learning_rate(step: int, steps_per_epoch: int, options: TrainOptions) -> float:
+    """A linear rise, then a linear or cosine fall from lr0 to lr0 * lrf."""
+    total = steps_per_epoch * options.epochs
+    progress = step / max(total - 1, 1)
+    fallen = (1 - math.cos(math.pi * progress)) / 2 if options.cos_lr else progress
+    # Three epochs of a tiny set are too few steps to warm up in, and all of a short run would be too many.
+    warmup = (
+        min(max(options.warmup_epochs * steps_per_epoch, MIN_WARMUP_STEPS), total / 4) if options.warmup_epochs else 0
+    )
+    return options.lr0 * (1 - fallen * (1 - options.lrf)) * min((step + 1) / max(warmup, 1), 1)

@@ -1,0 +1,52 @@
+"""Draws boxes on the modalities, side by side."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from ultralytics.utils.plotting import colors
+
+from remotedet.data.augment import Labelled
+from remotedet.geometry import boxes_to_corners
+from remotedet.modalities import channel_slices
+
+MIN_PANEL_SIDE = 512  # smaller frames are enlarged, so that captions do not hide them
+MAX_BATCH_SAMPLES = 8
+
+
+def side_by_side(
+    panels: Iterable[np.ndarray], boxes: np.ndarray, classes: np.ndarray, captions: Sequence[str] = ()
+) -> np.ndarray:
+    """A BGR picture of BGR or grey panels of one size, each with all the boxes."""
+    drawn = []
+    for panel in panels:
+        zoom = max(MIN_PANEL_SIDE // max(panel.shape[:2]), 1)
+        panel = cv2.resize(panel, None, fx=zoom, fy=zoom)
+        if panel.ndim == 2:
+            panel = cv2.cvtColor(panel, cv2.COLOR_GRAY2BGR)
+        thickness = max(round(max(panel.shape) / 800), 1)
+        for index, corners in enumerate((boxes_to_corners(boxes) * zoom).round().astype(np.int32)):
+            colour = colors(classes[index] + 1, bgr=True)  # the palette's first colour is lost on night frames
+            cv2.polylines(panel, [corners], True, colour, thickness, cv2.LINE_AA)
+            if captions:
+                corner = (corners.min(0) - (0, 2)).clip((0, 10 * thickness)).tolist()
+                font = cv2.FONT_HERSHEY_SIMPLEX
+                cv2.putText(panel, captions[index], corner, font, 0.35 * thickness, colour, thickness, cv2.LINE_AA)
+        drawn.append(panel)
+    return np.hstack(drawn)
+
+
+def batch_picture(samples: Sequence[Labelled], modalities: Sequence[str]) -> np.ndarray:
+    """Training samples as the network sees them, one a row."""
+    slices = channel_slices(modalities).values()
+    return np.vstack(
+        [
+            side_by_side((pixels[..., channels][..., ::-1] for channels in slices), boxes, classes)
+            for pixels, boxes, classes in samples[:MAX_BATCH_SAMPLES]
+        ]
+    )
+
+
+def save_picture(path: Path, picture: np.ndarray) -> None:
+    path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())

@@ -1,0 +1,84 @@
+"""Scores a model on a labelled split."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from remotedet.data.spec import DataSpec
+from remotedet.data.splits import Sample, label_set, load_split
+from remotedet.engine.inference import Detections, Inference
+from remotedet.engine.progress import progress_bar
+from remotedet.engine.tables import DotaFiles
+from remotedet.errors import UserError
+from remotedet.log import LOGGER
+from remotedet.metrics import Scorer, Scores
+from remotedet.metrics.plots import save_score_plots
+from remotedet.options import ValOptions
+
+
+@dataclass(frozen=True)
+class LabelledSplit:
+    spec: DataSpec
+    name: str
+    gt: str
+    samples: list[Sample]
+
+
+def load_labelled_split(spec: DataSpec, name: str, modalities: tuple[str, ...], gt: str) -> LabelledSplit:
+    samples = load_split(spec, name, modalities, gt)
+    if not any(len(sample.labels.classes) for sample in samples):
+        raise UserError(f"The '{name}' split of {spec.file} has no object of the classes {list(spec.names)}.")
+    return LabelledSplit(spec, name, gt, samples)
+
+
+def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
+    """The data's class number for each class of the model that it shares, by name."""
+    numbers = {name.casefold(): index for index, name in enumerate(spec.names)}
+    shared = {index: numbers[name.casefold()] for index, name in enumerate(model_names) if name.casefold() in numbers}
+    if not shared:
+        raise UserError(f"The model detects {list(model_names)}, but {spec.file} has {list(spec.names)}.")
+    if unknown := [name for index, name in enumerate(spec.names) if index not in shared.values()]:
+        LOGGER.warning(f"The model was not trained on {unknown}; their objects count as missed.")
+    return shared
+
+
+def validate(inference: Inference, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:
+    """With a `folder`, also writes the detections, metrics.json and the plots there."""
+    spec = split.spec
+    shared = match_classes(inference.architecture.names, spec)
+    renumbered = np.array([shared.get(index, -1) for index in range(len(inference.architecture.names))])
+    scorer, unreadable = Scorer(spec.names), []
+    dota = DotaFiles(folder / "dota", spec.names) if folder else None
+    outcomes = inference.detect([dict(sample.files) for sample in split.samples], options, spec.border, list(shared))
+    for sample, found in zip(progress_bar(split.samples, "scoring"), outcomes, strict=True):
+        truth = sample.labels.corners, sample.labels.classes, sample.labels.difficult
+        if isinstance(found, Detections):
+            found = replace(found, classes=renumbered[found.classes])
+            scorer.add(found.boxes, found.confidences, found.classes, *truth)
+            if dota:
+                dota.add(sample.name, found)
+        else:
+            LOGGER.warning(f"{found} Its objects count as missed.")
+            unreadable.append(sample.name)
+            scorer.add(np.empty((0, 5)), np.empty(0), np.empty(0, np.int64), *truth)
+    scores = scorer.result()
+    if folder:
+        method = {
+            "data": str(spec.file),
+            "split": split.name,
+            "gt": label_set(spec, split.name, split.gt),
+            "images": len(split.samples),
+            "unreadable": unreadable,
+            "imgsz": options.imgsz or inference.imgsz,
+            "conf": options.conf,
+            "iou": options.iou,
+            "max_det": options.max_det,
+            "hardware": str(inference.hardware),
+        }
+        (folder / "metrics.json").write_text(json.dumps(scores.as_dict() | method, indent=2) + "\n", encoding="utf-8")
+        if options.plots:
+            save_score_plots(scores, folder)
+    return scores

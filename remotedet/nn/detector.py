@@ -1,0 +1,70 @@
+"""The network: a backbone stream per modality, fusion between them, and one neck and head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from remotedet.modalities import channel_slices
+from remotedet.nn.head import CSLHead
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Plain data from which the same network can be built again."""
+
+    backbone: list[list[Any]]
+    head: list[list[Any]]
+    multipliers: list[float]  # depth, width, max channels
+    scale: str
+    modalities: tuple[str, ...]
+    fusion: str
+    names: tuple[str, ...]
+
+
+class PerModality(nn.ModuleDict):
+    """A backbone row: one copy of a layer for each stream."""
+
+    def forward(self, streams: list[Any]) -> list[Tensor]:
+        return [layer(x) for layer, x in zip(self.values(), streams, strict=True)]
+
+
+class Detector(nn.Module):
+    def __init__(
+        self,
+        architecture: Architecture,
+        backbone: Sequence[nn.Module],
+        neck: Sequence[nn.Module],
+        head: CSLHead,
+        sources: Sequence[int | list[int]],
+        stride: int,
+    ) -> None:
+        super().__init__()
+        self.architecture, self.sources, self.stride = architecture, sources, stride
+        self.backbone, self.neck, self.head = nn.ModuleList(backbone), nn.ModuleList(neck), head
+        # Outputs that only the next row reads are dropped as soon as it has run.
+        self.kept = {
+            source
+            for row, named in enumerate(sources)
+            for source in (named if isinstance(named, list) else [named])
+            if source != row - 1
+        }
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """The head's (B, H, W, C) float32 input maps, from 0-1 images (B, C, H, W) with the modalities stacked."""
+        streams = [
+            images[:, channels].contiguous(memory_format=torch.channels_last)
+            for channels in channel_slices(self.architecture.modalities).values()
+        ]
+        outputs: dict[int, Any] = {-1: streams}
+        for row, layer in enumerate([*self.backbone, *self.neck]):
+            if row == len(self.backbone):
+                outputs = {index: sum(streams[1:], streams[0]) for index, streams in outputs.items()}  # Eq. 2
+            source = self.sources[row]
+            outputs[row] = layer([outputs[index] for index in source] if isinstance(source, list) else outputs[source])
+            if row - 1 not in self.kept:
+                del outputs[row - 1]
+        levels: Any = self.sources[-1]
+        return [outputs[index].permute(0, 2, 3, 1).float() for index in levels]

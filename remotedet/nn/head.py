@@ -1,0 +1,80 @@
+"""YOLOv5's anchor head with CSL angles."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from remotedet.nn.csl import decode_angles
+
+MAX_CANDIDATES = 30_000  # a level of one image, before NMS
+
+
+def decode_boxes(raw: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
+    """(cx, cy, length, breadth) in pixels, from the raw box outputs at (column, row) `cells`."""
+    doubled = raw.sigmoid() * 2
+    return torch.cat([(doubled[:, :2] - 0.5 + cells) * stride, doubled[:, 2:].square() * anchors], 1)
+
+
+class CSLLevel(nn.Module):
+    """One stride of the head. A slot is one anchor of one cell, counted in (image, row, column, anchor) order."""
+
+    anchors: Tensor
+
+    def __init__(self, channels: int, stride: int, classes: int, anchors: int, bins: int) -> None:
+        super().__init__()
+        self.stride, self.bins, self.outputs = stride, bins, 5 + classes
+        self.dense = nn.Linear(channels, anchors * self.outputs)
+        self.angle = nn.Linear(channels, anchors * bins)
+        lengths = stride * 2 ** torch.linspace(1, 2, anchors)
+        self.register_buffer("anchors", torch.stack([lengths, lengths / 2], 1))
+        # Biases start at the priors, so that early steps are not spent on learning them.
+        with torch.no_grad():
+            bias = self.dense.bias.view(anchors, -1)
+            bias[:, 4] = math.log(8 * (stride / 640) ** 2)
+            bias[:, 5:] = -math.log(max(classes - 1, 0.01))
+            self.angle.bias.fill_(math.log(5 / 175))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.dense(features).view(-1, self.outputs)  # (B, H, W, C) to (slots, 5 + classes)
+
+    def boxes_and_angle_logits(self, features: Tensor, raw: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Angle logits would be 95% of a dense output, so they are computed at the given slots alone."""
+        _, height, width, channels = features.shape
+        count = len(self.anchors)
+        cell, anchor = slots // count, slots % count
+        position = torch.stack([cell % width, cell // width % height], 1)
+        # index_select, unlike indexing, sums its gradient in a fixed order on the CPU.
+        logits = self.angle(features.reshape(-1, channels).index_select(0, cell)).view(-1, self.bins)
+        logits = logits.index_select(0, torch.arange(len(slots), device=slots.device) * count + anchor)
+        return decode_boxes(raw[:, :4], position, self.anchors[anchor], self.stride), logits
+
+
+class CSLHead(nn.Module):
+    """Takes (B, H, W, C) float32 maps, finest first."""
+
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], classes: int, anchors: int = 3, bins: int = 180
+    ) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList(
+            CSLLevel(width, stride, classes, anchors, bins) for width, stride in zip(channels, strides, strict=True)
+        )
+
+    def each_level(self) -> list[CSLLevel]:
+        return [level for level in self.levels if isinstance(level, CSLLevel)]
+
+    def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
+        """Each image's candidates above `min_confidence`, as rows of (cx, cy, w, h, angle, confidence, class)."""
+        images: list[list[Tensor]] = [[] for _ in maps[0]]
+        for level, features in zip(self.each_level(), maps, strict=True):
+            for found, cells, raw in zip(images, features, level(features).chunk(len(images)), strict=True):
+                best, classes = raw[:, 5:].max(1)
+                confidence = raw[:, 4].sigmoid() * best.sigmoid()
+                slots = (confidence > min_confidence).nonzero()[:, 0]
+                if len(slots) > MAX_CANDIDATES:
+                    slots = confidence.topk(MAX_CANDIDATES).indices
+                boxes, logits = level.boxes_and_angle_logits(cells[None], raw[slots], slots)
+                found.append(torch.column_stack([boxes, decode_angles(logits), confidence[slots], classes[slots]]))
+        return [torch.cat(found) for found in images]
