@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from ultralytics.utils.metrics import batch_probiou
 
 from remotedet.geometry import corners_to_boxes, polygon_iou
@@ -40,7 +41,7 @@ def match_image(
     objects = len(truth.classes)
     taken_by_polygon = np.zeros((objects, len(IOU_THRESHOLDS)), bool)
     taken_by_probiou, found = np.zeros(objects, bool), np.zeros(objects, bool)
-    truth_boxes = corners_to_boxes(truth.corners).astype(np.float32)
+    truth_boxes = corners_to_boxes(truth.corners)
     labels = truth.classes, truth.difficult
 
     step = max(PAIRS_AT_ONCE // max(objects, 1), 1)
@@ -51,10 +52,16 @@ def match_image(
         confident = np.count_nonzero(confidences[part] >= WORKING_CONFIDENCE)
         _count_confusions(iou[:confident], classes[part], *labels, found, confusion)
         if objects:
-            probiou = batch_probiou(truth_boxes, boxes[part].astype(np.float32)).contiguous().numpy()
+            probiou = _probiou(truth_boxes, boxes[part])
             _match_as_ultralytics(probiou, classes[part], *labels, taken_by_probiou, by_probiou[part])
     confusion[:, -1] += np.bincount(truth.classes[~found & ~truth.difficult], minlength=class_count + 1)
     return Matches(by_polygon, by_probiou, confusion)
+
+
+@torch.inference_mode()
+def _probiou(truth_boxes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    # Left in float64, which is faster here: in float32 every distant pair underflows, on a slow path.
+    return batch_probiou(truth_boxes, boxes).contiguous().numpy()
 
 
 @kernel
