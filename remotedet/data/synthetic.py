@@ -150,6 +150,9 @@ class Canvas:
         for image, value in self._layers(colour, heat):
             cv2.circle(image, self._fixed_point(x, y), fixed_radius, value, cv2.FILLED, shift=SUBPIXEL_BITS)
 
+    def is_road(self, x: float, y: float) -> bool:
+        return self.thermal[int(y * OVERSAMPLING), int(x * OVERSAMPLING)] == ROAD_HEAT
+
     def images(self) -> tuple[np.ndarray, np.ndarray]:
         rgb, thermal = self.rgb, self.thermal
         for _ in range(int(math.log2(OVERSAMPLING))):  # OpenCV halves far faster than it quarters
@@ -176,14 +179,16 @@ def _draw_road(canvas: Canvas, random: np.random.Generator, size: int) -> None:
 
 def _draw_clutter(canvas: Canvas, random: np.random.Generator, size: int, discs: list[tuple[float, ...]]) -> None:
     """A round warm tank and some trees, so that being warm or standing out is not enough to be a vehicle."""
-    discs = list(discs)
-    for index in range(random.integers(4, 9)):
+    discs, tank_drawn = list(discs), False
+    for _ in range(random.integers(7, 13)):
         radius = random.uniform(4, 7.5)
-        if not (spot := _free_spot(random, radius, 0, size, discs)):
+        spot = _free_spot(random, radius, 0, size, discs)
+        if spot is None or canvas.is_road(*spot):
             continue
         x, y = spot
         discs.append((x, y, radius))
-        if index == 0:
+        if not tank_drawn:
+            tank_drawn = True
             canvas.disc(x, y, radius, (136, 140, 144), TANK_HEAT - 30)
             canvas.disc(x, y, radius * 0.7, (172, 176, 180), TANK_HEAT)
         else:
