@@ -1,0 +1,3 @@
+"""Data sets, images and labels, read in place."""
+
+MODALITIES = ("rgb", "tir")

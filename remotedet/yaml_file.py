@@ -1,0 +1,109 @@
+"""Finding and reading YAML files, with nothing in them able to run code."""
+
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from remotedet.errors import UserError
+
+MAX_BYTES = 1_000_000
+MAX_NODES = 100_000
+
+
+class Text(str):
+    """A value as it was typed, which knows its line."""
+
+    line: int
+
+
+class _TypedLoader(yaml.SafeLoader):
+    pass
+
+
+class _TextLoader(yaml.SafeLoader):
+    pass
+
+
+def _construct_text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Text:
+    text = Text(loader.construct_scalar(node))
+    text.line = node.start_mark.line + 1
+    return text
+
+
+# YAML 1.1 would leave a learning rate such as 1e-3 as a string.
+_TypedLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]+$"), list("-+0123456789")
+)
+for _kind in ("str", "int", "float", "bool", "null", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _construct_text)
+
+
+def read_yaml(path: str | Path, *, as_text: bool = False) -> dict[Any, Any]:
+    """With `as_text` every key and value is a `Text`, so that `no`, `010` and `1.10` stay as typed."""
+    try:
+        with Path(path).open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path}: over {MAX_BYTES:,} bytes, which is too large for a YAML file of settings.")
+    try:
+        loader = (_TextLoader if as_text else _TypedLoader)(data)
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise UserError(f"{path}: expected lines of the form 'key: value'.")
+        _check_nodes(root)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
+        context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise UserError(f"{where}: not valid YAML: {error.problem}{context}.") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}).") from None
+    except RecursionError:
+        raise UserError(f"{path}: nested too deeply.") from None
+    except UserError:
+        raise
+    except (ValueError, KeyError) as error:  # an impossible date, or a value that does not fit its tag
+        raise UserError(f"{path}: not valid YAML: {error}.") from None
+
+
+def _check_nodes(root: yaml.Node) -> None:
+    """Follows aliases as any later reader would, so that bombs and cycles run into the limit here."""
+    pending, count = [root], 0
+    while pending:
+        node = pending.pop()
+        if isinstance(node, yaml.ScalarNode):
+            continue
+        count += len(node.value)
+        if count > MAX_NODES:
+            raise yaml.MarkedYAMLError(problem=f"it expands to over {MAX_NODES:,} values", problem_mark=node.start_mark)
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+            continue
+        seen = set()
+        for key, value in node.value:
+            pending += [key, value]
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+
+
+def shipped_folder(package: str) -> Path:
+    return Path(str(resources.files(package)))
+
+
+def find_yaml(name: str | Path, package: str) -> Path:
+    """The file at that path, or else the one of that bare name that ships in `package`."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    shipped = {file.name: file for file in sorted(shipped_folder(package).glob("*.yaml"))}
+    if str(name) in shipped:
+        return shipped[str(name)]
+    cause = "is a folder, not a YAML file" if path.is_dir() else "was not found"
+    raise UserError(f"'{name}' {cause}. Give the path of a YAML file, or one that ships: {', '.join(shipped)}.")
