@@ -1,0 +1,211 @@
+"""The scan's interface: checks, choice of back end, and registration as a PyTorch operator."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from remotedet.log import LOGGER
+
+# Each is a module `scan_<name>` with `checkpoint_shape`, `forward` and `backward`.
+BACKENDS = ("numba", "torch")
+
+
+def selective_scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    routes: Tensor,
+    *,
+    softplus: bool = False,
+    merge: bool = False,
+    backend: str | None = None,
+) -> Tensor:
+    """Run `h = exp(delta * A) * h + delta * B * u`, `y = C . h` along each of K routes over L pixels.
+
+    `u` is (batch, L, D), `delta` (batch, K, L, D) and positive, `A` (K, D, N) and negative, `B` and `C`
+    (batch, K, L, N). Each row of `routes` (K, L) names every pixel once, in the order of the visits.
+    Inputs and the result, (batch, K, L, D), are in pixel order.
+
+    `softplus` takes `delta` before its softplus. `merge` sums the routes, giving (batch, L, D).
+    The state and the result are float32, or float64 if `u` is, whatever autocast says.
+    """
+    inputs = (u, delta, A, B, C)
+    training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    backend = backend or _default_backend(u)
+    return torch.ops.remotedet.selective_scan(*inputs, routes, softplus, merge, backend, training)[0]
+
+
+def _default_backend(u: Tensor) -> str:
+    return "numba" if _suits_numba(u) and _numba_imports() else "torch"
+
+
+def _suits_numba(u: Tensor) -> bool:
+    return u.device.type == "cpu" and u.dtype != torch.float64
+
+
+@torch.compiler.assume_constant_result
+def _numba_imports() -> bool:
+    return _try_numba()
+
+
+@functools.cache
+def _try_numba() -> bool:
+    try:
+        _load("numba")
+    except Exception as error:  # A broken install raises more than ImportError.
+        LOGGER.warning(f"Numba is not usable ({error}), so the scan runs in plain PyTorch, which is much slower.")
+        return False
+    return True
+
+
+@functools.cache
+def _load(backend: str) -> ModuleType:
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    return importlib.import_module(f"remotedet.ops.scan_{backend}")
+
+
+def _check_layout(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, routes: Tensor, backend: str) -> None:
+    if u.ndim != 3 or A.ndim != 3:
+        raise ValueError(f"u must be (batch, L, D) and A (K, D, N), not {tuple(u.shape)} and {tuple(A.shape)}")
+    (batch, length, channels), (count, _, states) = u.shape, A.shape
+    for name, tensor, axes, shape in (
+        ("u", u, "batch, L, D", u.shape),
+        ("delta", delta, "batch, K, L, D", (batch, count, length, channels)),
+        ("A", A, "K, D, N", (count, channels, states)),
+        ("B", B, "batch, K, L, N", (batch, count, length, states)),
+        ("C", C, "batch, K, L, N", (batch, count, length, states)),
+        ("routes", routes, "K, L", (count, length)),
+    ):
+        if tensor.shape != shape:
+            raise ValueError(f"{name} must be ({axes}) = {tuple(shape)}, not {tuple(tensor.shape)}")
+        if tensor.device != u.device:
+            raise ValueError(f"{name} is on {tensor.device} but u is on {u.device}")
+        if name != "routes" and not tensor.is_floating_point():
+            raise ValueError(f"{name} must be floating point, not {tensor.dtype}")
+    if routes.is_floating_point() or routes.is_complex() or routes.dtype == torch.bool:
+        raise ValueError(f"routes must be integers, not {routes.dtype}")
+    if backend == "numba" and not _suits_numba(u):
+        raise ValueError(f"the numba back end takes up to 32-bit floats on the CPU, not {u.dtype} on {u.device}")
+
+
+def _checked_routes(routes: Tensor) -> Tensor:
+    """The kernels index memory with these, and write each pixel only when a route names it."""
+    routes = routes.long().contiguous()
+    count, length = routes.shape
+    # Indices out of range land in a spare column at either end, which leaves some pixel unvisited.
+    visited = routes.new_zeros(count, length + 2, dtype=torch.bool)
+    visited.scatter_(1, routes.clamp(-1, length).add_(1), True)
+    if visited[:, 1:-1].count_nonzero() != count * length:
+        raise ValueError(f"each route must name every pixel from 0 to {length - 1} exactly once")
+    return routes
+
+
+def _empty_outputs(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    routes: Tensor,
+    softplus: bool,
+    merge: bool,
+    backend: str,
+    training: bool,
+) -> tuple[Tensor, Tensor]:
+    _check_layout(u, delta, A, B, C, routes, backend)
+    dtype = torch.promote_types(u.dtype, torch.float32)
+    checkpoint_shape = _load(backend).checkpoint_shape(*delta.shape, A.shape[2]) if training else (0,)
+    return u.new_empty(u.shape if merge else delta.shape, dtype=dtype), u.new_empty(checkpoint_shape, dtype=dtype)
+
+
+def _forward(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    routes: Tensor,
+    softplus: bool,
+    merge: bool,
+    backend: str,
+    training: bool,
+) -> tuple[Tensor, Tensor]:
+    y, checkpoints = _empty_outputs(u, delta, A, B, C, routes, softplus, merge, backend, training)
+    routes = _checked_routes(routes)
+    if delta.numel() == 0 or A.numel() == 0:
+        return y.zero_(), checkpoints
+    _load(backend).forward(u, delta, A, B, C, routes, softplus, y, checkpoints if training else None)
+    return y, checkpoints
+
+
+def _empty_gradients(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return tuple(tensor.new_empty(tensor.shape) for tensor in (u, delta, A, B, C))
+
+
+def _backward(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    routes: Tensor,
+    checkpoints: Tensor,
+    grad_y: Tensor,
+    softplus: bool,
+    backend: str,
+) -> tuple[Tensor, ...]:
+    inputs = (u, delta, A, B, C)
+    _check_layout(*inputs, routes, backend)
+    if checkpoints.shape != _load(backend).checkpoint_shape(*delta.shape, A.shape[2]):
+        raise ValueError("the scan's backward pass needs the checkpoints of a forward pass with training=True")
+    if grad_y.shape not in (u.shape, delta.shape):
+        raise ValueError(f"grad_y must be shaped like the scan's result, not {tuple(grad_y.shape)}")
+    if delta.numel() == 0 or A.numel() == 0:
+        return tuple(gradient.zero_() for gradient in _empty_gradients(*inputs))
+    gradients = _load(backend).backward(*inputs, _checked_routes(routes), softplus, checkpoints, grad_y)
+    return tuple(gradient.to(tensor.dtype).contiguous() for gradient, tensor in zip(gradients, inputs, strict=True))
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.softplus, _, ctx.backend, _ = inputs
+    ctx.save_for_backward(*tensors, output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # Otherwise autograd fills a gradient for the checkpoints with zeros.
+
+
+def _differentiate(ctx: Any, grad_y: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
+    if grad_y is None:
+        return (None,) * 10
+    gradients = torch.ops.remotedet.selective_scan_backward(*ctx.saved_tensors, grad_y, ctx.softplus, ctx.backend)
+    return *gradients, None, None, None, None, None
+
+
+def _refuse_second_derivative(*_: Any) -> None:
+    raise NotImplementedError("the selective scan has no second derivative")
+
+
+_INPUTS = "Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor routes"
+
+torch.library.define(
+    "remotedet::selective_scan",
+    f"({_INPUTS}, bool softplus, bool merge, str backend, bool training) -> (Tensor, Tensor)",
+)
+torch.library.impl("remotedet::selective_scan", "default", _forward)
+torch.library.register_fake("remotedet::selective_scan", _empty_outputs)
+torch.library.register_autograd("remotedet::selective_scan", _differentiate, setup_context=_save_for_backward)
+
+torch.library.define(
+    "remotedet::selective_scan_backward",
+    f"({_INPUTS}, Tensor checkpoints, Tensor grad_y, bool softplus, str backend)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+)
+torch.library.impl("remotedet::selective_scan_backward", "default", _backward)
+torch.library.register_fake("remotedet::selective_scan_backward", _empty_gradients)
+torch.library.register_autograd("remotedet::selective_scan_backward", _refuse_second_derivative)
