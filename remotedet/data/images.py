@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -17,7 +18,7 @@ from remotedet.errors import UserError
 MAX_PIXELS = 500_000_000
 
 # Ultralytics replaces Image.open with a version that tries to install a package when a file is not recognised.
-_HEADER_READERS = {
+_HEADER_READERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,

@@ -18,7 +18,7 @@ def fuse_labels(rgb: Labels, tir: Labels) -> Labels:
     corners = tir.corners.copy()
     tir_area, rgb_area = _areas(tir.corners), _areas(rgb.corners)
     tir_free, rgb_free = np.ones(len(tir), bool), np.ones(len(rgb), bool)
-    for row, column in zip(rows[order], columns[order], strict=True):
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
         if tir_free[row] and rgb_free[column]:
             tir_free[row] = rgb_free[column] = False
             if rgb_area[column] > tir_area[row]:

@@ -100,10 +100,7 @@ def _rotated_corners(box: list[float]) -> list[float]:
 
 
 def _numbers(shape: Element, tags: tuple[str, ...]) -> list[float]:
-    values = []
-    for tag in tags:
-        text = shape.findtext(tag)
-        if not text:
-            raise BadObject(f"the <{shape.tag}> has no <{tag}>.")
-        values.append(number(text))
-    return values
+    texts = [shape.findtext(tag, "") for tag in tags]
+    if "" in texts:
+        raise BadObject(f"the <{shape.tag}> has no <{tags[texts.index('')]}>.")
+    return [number(text) for text in texts]
