@@ -50,6 +50,7 @@ def read_yaml(path: str | Path, *, as_text: bool = False) -> dict[Any, Any]:
         raise UserError(f"{path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise UserError(f"{path}: over {MAX_BYTES:,} bytes, which is too large for a YAML file of settings.")
+    data = data.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as pasted from a web page
     try:
         loader = (_TextLoader if as_text else _TypedLoader)(data)
         root = loader.get_single_node()

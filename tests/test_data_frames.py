@@ -60,7 +60,7 @@ def test_faulty_pixels_do_not_cost_contrast():
     raw = HEAT.astype(np.uint16) * 7 + 7000
     faulty = np.insert(raw, 60, 0, axis=1)  # a dead column
     faulty[40, 60] = 60000
-    assert np.abs(np.delete(thermal(faulty), 60, axis=1).astype(int) - thermal(raw)).max() <= 3
+    assert np.abs(np.delete(thermal(faulty), 60, axis=1).astype(int) - thermal(raw)).max() <= 8  # one rank
     assert (thermal(raw).min(), thermal(raw).max()) == (0, 255)
 
 

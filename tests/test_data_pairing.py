@@ -56,7 +56,8 @@ def test_one_folder_for_both(touch, tmp_path):
     touch("all/1_co.png", "all/1_ir.png", "all/2_ir.png", "all/3_co.png", "all/4.png", "all/4_ir.png")
     pairs = [("1_co.png", "1_ir.png"), ("4.png", "4_ir.png")]
     assert paired(rgb="all", tir=tmp_path / "all") == (pairs, ["3_co.png", "2_ir.png"])
-    assert paired(tir="all")[0] == [("1_ir.png",), ("2_ir.png",), ("3_co.png",), ("4.png",), ("4_ir.png",)]
+    assert paired(rgb="all") == ([("1_co.png",), ("3_co.png",), ("4.png",)], ["2_ir.png"])
+    assert paired(rgb="all/[23]*") == ([("2_ir.png",), ("3_co.png",)], [])
 
 
 def test_a_file_in_a_folder_never_pairs_with_itself(touch):

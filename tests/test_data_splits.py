@@ -116,6 +116,11 @@ def test_difficult_objects(read):
     assert read("voc", xml(("car", "<difficult>1</difficult>" + BNDBOX))).difficult.tolist() == [True]
 
 
+def test_accents_match_however_they_are_encoded(read):
+    labels = read("dota", DOTA.replace("car", "Ve\u0301hicule lourd"), "aliases: {v\u00e9hicule lourd: truck}")
+    assert labels.classes.tolist() == [1]
+
+
 def test_yolo_ids_can_be_merged_or_ignored(read):
     assert read("yolo", f"5{YOLO[1:]}7{YOLO[1:]}", "aliases: {5: truck}\nignore: [7]").classes.tolist() == [1]
 

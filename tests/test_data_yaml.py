@@ -23,7 +23,7 @@ def write(tmp_path):
 
 
 def test_values_are_typed(write):
-    assert read_yaml(write("\ufefflr: 1e-3\r\nrows: [[-1, 2.5, Conv]]\r\n")) == {
+    assert read_yaml(write("\ufefflr:\u00a01e-3\r\nrows: [[-1, 2.5, Conv]]\r\n")) == {
         "lr": 0.001,
         "rows": [[-1, 2.5, "Conv"]],
     }

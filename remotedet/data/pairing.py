@@ -83,7 +83,7 @@ def pair_files(files: dict[str, list[Path]]) -> tuple[list[dict[str, Path]], lis
     files = {modality: list(dict.fromkeys(paths)) for modality, paths in files.items()}
     if len(files) == 1:
         ((modality, paths),) = files.items()
-        return [{modality: path} for path in _without_other_camera(paths, modality)], []
+        return _one_modality(paths, modality)
 
     rgb, tir = _divide_common_files(files["rgb"], files["tir"])
     partners = _match(rgb, tir, lambda path, _: exact_name(path.stem))
@@ -141,8 +141,13 @@ def _divide_common_files(rgb: list[Path], tir: list[Path]) -> tuple[list[Path], 
     )
 
 
-def _without_other_camera(paths: list[Path], modality: str) -> list[Path]:
+def _one_modality(paths: list[Path], modality: str) -> tuple[list[dict[str, Path]], list[Path]]:
     """A one-modality model may be pointed at a folder that holds both kinds."""
     (other,) = set(MODALITIES) - {modality}
-    own = {scene_name(path.stem, (modality,)) for path in paths if not _has_tag(path, other)}
-    return [path for path in paths if not (_has_tag(path, other) and scene_name(path.stem, (other,)) in own)]
+    own = [path for path in paths if not _has_tag(path, other)]
+    foreign = [path for path in paths if _has_tag(path, other)]
+    scenes = {scene_name(path.stem, (modality,)) for path in own}
+    orphans = [path for path in foreign if scene_name(path.stem, (other,)) not in scenes]
+    if len(orphans) == len(foreign):  # no scene is there twice, so what looks like a tag is part of the name
+        own, orphans = paths, []
+    return [{modality: path} for path in own], orphans

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remotedet.data import MODALITIES
+from remotedet.data.labels.collector import class_key
 from remotedet.data.labels.formats import FORMATS
 from remotedet.errors import UserError, did_you_mean
 from remotedet.log import LOGGER
@@ -164,9 +165,9 @@ def _names(top: _Section) -> tuple[str, ...]:
         raise top.mistake("names", "'names' must list the classes, as in 'names: [car, truck]'.")
     seen = set()
     for name in names:
-        if name.casefold() in seen:
+        if class_key(name) in seen:
             raise top.mistake("names", f"the class '{name}' is in 'names' twice (letter case does not count).")
-        seen.add(name.casefold())
+        seen.add(class_key(name))
     if top.count("nc", len(names)) != len(names):
         raise top.mistake("nc", f"nc is {top.text('nc')}, but 'names' has {len(names)} classes.")
     return names
@@ -174,18 +175,18 @@ def _names(top: _Section) -> tuple[str, ...]:
 
 def _aliases_and_ignore(top: _Section, names: tuple[str, ...], by_id: bool) -> tuple[dict[str, str], tuple[str, ...]]:
     aliases, ignore = top.table("aliases"), top.texts("ignore")
-    known = {name.casefold() for name in names}
+    known = {class_key(name) for name in names}
     for alias, name in aliases.items():
-        if name.casefold() not in known:
+        if class_key(name) not in known:
             raise top.mistake("aliases", f"'{alias}' stands for '{name}', not in 'names'. {did_you_mean(name, names)}")
     taken = {str(number) for number in range(len(names))} if by_id else known
     for key, words in (("aliases", aliases), ("ignore", ignore)):
         for word in words:
             if by_id and not word.isdecimal():
                 raise top.mistake(key, f"YOLO labels hold class ids, so '{key}' takes ids and not '{word}'.")
-            if word.casefold() in taken:
+            if class_key(word) in taken:
                 raise top.mistake(key, f"'{word}' is in '{key}' but already has a meaning in 'names' or 'aliases'.")
-        taken |= {word.casefold() for word in words}
+        taken |= {class_key(word) for word in words}
     return aliases, ignore
 
 

@@ -114,9 +114,9 @@ def find_labels(spec: DataSpec, split: str, label_set: str, pairs: list[Pair]) -
         )
     if unlabelled := [next(iter(pair.values())) for pair, file in zip(pairs, found, strict=True) if file is None]:
         LOGGER.warning(f"No label file in {name_some(folders)}, so taken as background: {name_some(unlabelled)}.")
-    scenes = {scene_name(file.stem) for file in found if file} if len(files) > len(pairs) - len(unlabelled) else None
-    if scenes and not layout.subset and (unused := [file for file in files if scene_name(file.stem) not in scenes]):
-        LOGGER.warning(f"Label files that match no image of the '{split}' split: {name_some(unused)}.")
+    unused = sorted(set(files).difference(found))
+    if unused and not layout.subset:
+        LOGGER.warning(f"Label files that no image of the '{split}' split uses: {name_some(unused)}.")
     return found
 
 

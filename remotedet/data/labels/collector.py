@@ -1,6 +1,7 @@
 """What all label formats share: class names, checked numbers, and the tally of what was left out."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,14 +35,14 @@ class Collector:
         self.ignored: Counter[str] = Counter()
         self.skipped: Counter[str] = Counter()
         self.made_for_another_size: list[Path] = []
-        self._ids = {name.casefold(): number for number, name in enumerate(names)}
-        self._aliases = {alias.casefold(): self._ids[name.casefold()] for alias, name in aliases.items()}
-        self._ignore = {name.casefold(): name for name in ignore}
+        self._ids = {class_key(name): number for number, name in enumerate(names)}
+        self._aliases = {class_key(alias): self._ids[class_key(name)] for alias, name in aliases.items()}
+        self._ignore = {class_key(name): name for name in ignore}
         self._objects: list[tuple[Sequence[float], int, bool]] = []
 
     def class_named(self, name: str) -> int | None:
         """None for an ignored class."""
-        key = name.casefold()
+        key = class_key(name)
         if key in self._ids:
             return self._ids[key]
         if key in self._aliases or key in self._ignore:
@@ -81,6 +82,11 @@ class Collector:
         self._objects = []
         points = np.array(corners, np.float64).reshape(-1, 4, 2) * scale
         return Labels(order_corners(points), np.array(classes, np.int64), np.array(difficult, bool))
+
+
+def class_key(name: str) -> str:
+    """Equal for spellings that differ only in letter case or in how accents and spaces are encoded."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def number(text: str) -> float:
