@@ -11,6 +11,7 @@ from ultralytics.nn.modules import C3, SPPF, Concat, Conv
 from remotedet.errors import UserError, did_you_mean
 from remotedet.modalities import CHANNELS
 from remotedet.nn.detector import Architecture, Detector, PerModality
+from remotedet.nn.fused_conv import adopt_conv_blocks
 from remotedet.nn.fusion import CFM, DIRECTIONS
 from remotedet.nn.head import CSLHead
 
@@ -41,9 +42,7 @@ def _c3(shape: Shape, repeats: int, width: int, shortcut: bool = True) -> tuple[
 
 
 def _sppf(shape: Shape, repeats: int, width: int, kernel: int = 5) -> tuple[nn.Module, Shape]:
-    layer = SPPF(shape.channels, width, kernel)
-    layer.cv1.act = nn.SiLU()  # YOLOv5 has it; Ultralytics' class leaves it out
-    return layer, Shape(width, shape.stride)
+    return SPPF(shape.channels, width, kernel), Shape(width, shape.stride)
 
 
 def _upsample(shape: Shape, repeats: int, size: None, factor: int, mode: str = "nearest") -> tuple[nn.Module, Shape]:
@@ -86,9 +85,7 @@ def build_detector(architecture: Architecture) -> Detector:
         sources.append(row.source)
     split, stride = len(architecture.backbone), max(shape.stride for shape in shapes.values())
     detector = Detector(architecture, layers[:split], layers[split:-1], layers[-1], sources, stride)
-    for module in detector.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.eps, module.momentum = 1e-3, 0.03  # YOLOv5's
+    adopt_conv_blocks(detector)
     return detector
 
 

@@ -6,6 +6,17 @@ import torch
 from torch import Tensor
 
 DECODE_REACH = 4  # bins on each side of the peak that refine it
+HARMONIC_GAIN = 30.0
+
+
+def harmonic_emphasis(bins: int) -> Tensor:
+    """An invertible (bins, bins) matrix that multiplies harmonic k of the angle logits by 1 + HARMONIC_GAIN / k.
+
+    Free bins learn one by one, each from the few objects at its angle and from 1 / bins of a mean loss. Through this
+    matrix a linear layer can express just the same logits, but every object teaches all the bins near its own.
+    """
+    harmonics = torch.arange(bins // 2 + 1).clamp(min=1)
+    return torch.fft.irfft(torch.fft.rfft(torch.eye(bins)) * (1 + HARMONIC_GAIN / harmonics), bins)
 
 
 def encode_angles(angles: Tensor, bins: int, sigma: float, radius: float) -> Tensor:

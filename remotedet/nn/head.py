@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from remotedet.nn.csl import decode_angles
+from remotedet.nn.csl import decode_angles, harmonic_emphasis
 
 MAX_CANDIDATES = 30_000  # a level of one image, before NMS
 
@@ -21,6 +21,7 @@ class CSLLevel(nn.Module):
     """One stride of the head. A slot is one anchor of one cell, counted in (image, row, column, anchor) order."""
 
     anchors: Tensor
+    emphasis: Tensor
 
     def __init__(self, channels: int, stride: int, classes: int, anchors: int, bins: int) -> None:
         super().__init__()
@@ -29,12 +30,14 @@ class CSLLevel(nn.Module):
         self.angle = nn.Linear(channels, anchors * bins)
         lengths = stride * 2 ** torch.linspace(1, 2, anchors)
         self.register_buffer("anchors", torch.stack([lengths, lengths / 2], 1))
+        self.register_buffer("emphasis", harmonic_emphasis(bins), persistent=False)
         # Biases start at the priors, so that early steps are not spent on learning them.
         with torch.no_grad():
             bias = self.dense.bias.view(anchors, -1)
             bias[:, 4] = math.log(8 * (stride / 640) ** 2)
             bias[:, 5:] = -math.log(max(classes - 1, 0.01))
-            self.angle.bias.fill_(math.log(5 / 175))
+            self.angle.bias.fill_(math.log(5 / 175) / self.emphasis[0].sum())
+            self.angle.weight.mul_(0.25)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dense(features).view(-1, self.outputs)  # (B, H, W, C) to (slots, 5 + classes)
@@ -48,7 +51,7 @@ class CSLLevel(nn.Module):
         # index_select, unlike indexing, sums its gradient in a fixed order on the CPU.
         logits = self.angle(features.reshape(-1, channels).index_select(0, cell)).view(-1, self.bins)
         logits = logits.index_select(0, torch.arange(len(slots), device=slots.device) * count + anchor)
-        return decode_boxes(raw[:, :4], position, self.anchors[anchor], self.stride), logits
+        return decode_boxes(raw[:, :4], position, self.anchors[anchor], self.stride), logits @ self.emphasis
 
 
 class CSLHead(nn.Module):
