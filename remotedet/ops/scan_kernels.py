@@ -16,6 +16,7 @@ from remotedet.ops.simd import (
     LINE,
     add_line,
     add_to_exponent,
+    as_pointer,
     at_least,
     broadcast,
     copy_line,
@@ -77,7 +78,7 @@ ROW = 7 * VECTOR
 B_LINE, C_LINE, GRAD_B_LINE, GRAD_C_LINE = range(0, 4 * CHUNK * LINE * FLOAT, CHUNK * LINE * FLOAT)
 LINES = 4 * CHUNK * LINE * FLOAT
 
-Job = Rows = Vector = Any
+Job = Pointer = Rows = Vector = Any
 
 _helper = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -146,7 +147,7 @@ def _state_offset(n: int) -> int:
 
 
 @_helper
-def _gather(job: Job, scratch: int, pixels: int, visits: int, u: Any, delta: Any, B: Any, C: Any) -> None:
+def _gather(job: Job, scratch: Pointer, pixels: int, visits: int, u: Any, delta: Any, B: Any, C: Any) -> None:
     softplus = job.softplus
     for t in range(visits):
         pixel = load_index(pixels + t * INDEX)
@@ -164,19 +165,26 @@ def _gather(job: Job, scratch: int, pixels: int, visits: int, u: Any, delta: Any
 
 
 @_helper
-def _sweep(scratch: int, visits: int, n: int, rate: Vector, state: Vector) -> Vector:
+def _fill_decays(scratch: Pointer, visits: int, rate: Vector) -> None:
+    """A loop of its own: joined to the recurrence, it runs out of registers and outgrows the scheduler's window."""
+    for t in range(visits):
+        store(scratch + t * ROW + DECAY, _exp2(load(scratch + t * ROW + STEP) * rate))
+
+
+@_helper
+def _sweep(scratch: Pointer, visits: int, n: int, rate: Vector, state: Vector) -> Vector:
     """Take state `n` through a chunk, adding its part of the output."""
+    _fill_decays(scratch, visits, rate)
     lines = scratch + _state_offset(n)
     for t in range(visits):
         row, line = scratch + t * ROW, lines + t * LINE * FLOAT
-        decay = _exp2(load(row + STEP) * rate)
-        state = multiply_add(decay, state, load(row + DRIVE) * load_float(line + B_LINE))
+        state = multiply_add(load(row + DECAY), state, load(row + DRIVE) * load_float(line + B_LINE))
         store(row + Y, multiply_add(state, load_float(line + C_LINE), load(row + Y)))
     return state
 
 
 @_helper
-def _forward_route(job: Job, scratch: int, image: int, route: int, block: int) -> None:
+def _forward_route(job: Job, scratch: Pointer, image: int, route: int, block: int) -> None:
     u, delta = _column(job.u, image, route, block), _column(job.delta, image, route, block)
     B, C = _column(job.B, image, route, 0), _column(job.C, image, route, 0)
     y, adds_to_y = _column(job.y, image, route, block), route > 0 and job.y.route == 0
@@ -184,7 +192,7 @@ def _forward_route(job: Job, scratch: int, image: int, route: int, block: int) -
     rates = job.rates + (route * job.blocks + block) * states * VECTOR
     chunks = (length + CHUNK - 1) // CHUNK
     checkpoint = job.checkpoints + ((image * job.route_count + route) * job.blocks + block) * chunks * states * VECTOR
-    carried = scratch + job.scratch_stride - states * VECTOR
+    carried = scratch + (job.scratch_stride - states * VECTOR)
     for n in range(states):
         store(carried + n * VECTOR, broadcast(0.0))
 
@@ -215,20 +223,19 @@ def _forward_route(job: Job, scratch: int, image: int, route: int, block: int) -
 
 
 @_helper
-def _replay(scratch: int, visits: int, n: int, rate: Vector, state: Vector) -> None:
+def _replay(scratch: Pointer, visits: int, n: int, rate: Vector, state: Vector) -> None:
     """Take state `n` through a chunk again, keeping what `_unwind` needs. Y holds the output's gradient."""
+    _fill_decays(scratch, visits, rate)
     lines = scratch + _state_offset(n)
     for t in range(visits):
         row, line = scratch + t * ROW, lines + t * LINE * FLOAT
-        decay = _exp2(load(row + STEP) * rate)
-        store(row + DECAY, decay)
         store(row + PREVIOUS, state)
-        state = multiply_add(decay, state, load(row + DRIVE) * load_float(line + B_LINE))
+        state = multiply_add(load(row + DECAY), state, load(row + DRIVE) * load_float(line + B_LINE))
         store_float(line + GRAD_C_LINE, dot(state, load(row + Y)))
 
 
 @_helper
-def _unwind(scratch: int, visits: int, n: int, rate: Vector, grad_state: Vector) -> tuple[Vector, Vector]:
+def _unwind(scratch: Pointer, visits: int, n: int, rate: Vector, grad_state: Vector) -> tuple[Vector, Vector]:
     """Take the gradient of state `n` back through a chunk. Also returns the chunk's part of A's gradient."""
     lines = scratch + _state_offset(n)
     grad_A = broadcast(0.0)
@@ -245,7 +252,7 @@ def _unwind(scratch: int, visits: int, n: int, rate: Vector, grad_state: Vector)
 
 
 @_helper
-def _backward_route(job: Job, scratch: int, image: int, route: int, block: int, group: int) -> None:
+def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: int, group: int) -> None:
     u, delta = _column(job.u, image, route, block), _column(job.delta, image, route, block)
     B, C = _column(job.B, image, route, 0), _column(job.C, image, route, 0)
     grad_y, grad_u = _column(job.y, image, route, block), _column(job.grad_u, image, route, block)
@@ -257,7 +264,7 @@ def _backward_route(job: Job, scratch: int, image: int, route: int, block: int, 
     chunks = (length + CHUNK - 1) // CHUNK
     sequence = (image * job.route_count + route) * job.blocks + block
     grad_A = job.grad_A + sequence * states * VECTOR
-    carried = scratch + job.scratch_stride - states * VECTOR
+    carried = scratch + (job.scratch_stride - states * VECTOR)
     for n in range(states):
         store(carried + n * VECTOR, broadcast(0.0))
 
@@ -315,7 +322,7 @@ def _backward_route(job: Job, scratch: int, image: int, route: int, block: int, 
 
 def forward_worker(pointer: Any) -> None:
     job = numba.carray(pointer, 1)[0]
-    scratch = job.scratch + take_ticket(job.next_thread) * job.scratch_stride
+    scratch = as_pointer(job.scratch) + take_ticket(job.next_thread) * job.scratch_stride
     mode = flush_denormals()
     while True:
         task = take_ticket(job.next_task)
@@ -329,7 +336,7 @@ def forward_worker(pointer: Any) -> None:
 
 def backward_worker(pointer: Any) -> None:
     job = numba.carray(pointer, 1)[0]
-    scratch = job.scratch + take_ticket(job.next_thread) * job.scratch_stride
+    scratch = as_pointer(job.scratch) + take_ticket(job.next_thread) * job.scratch_stride
     mode = flush_denormals()
     while True:
         task = take_ticket(job.next_task)

@@ -35,8 +35,14 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
+class _PointerType(types.Type):
+    pass
+
+
+register_model(_PointerType)(models.OpaqueModel)
+
 _vector = _VectorType("remotedet.vector")
-_address = types.int64
+_address = _PointerType("remotedet.pointer")
 
 
 def _primitive(result: Any, *parameters: Any, name: Any = None) -> Callable[[Callable[..., Any]], Any]:
@@ -46,6 +52,8 @@ def _primitive(result: Any, *parameters: Any, name: Any = None) -> Callable[[Cal
         def convert(context: Any, builder: Builder, value: Value, given: Any, wanted: Any) -> Value:
             if wanted == _vector and given != _vector:
                 return _broadcast(builder, context.cast(builder, value, given, types.float32))
+            if wanted == _address and given != _address:
+                return builder.inttoptr(value, cgutils.voidptr_t)
             return context.cast(builder, value, given, wanted)
 
         def lower(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
@@ -54,7 +62,7 @@ def _primitive(result: Any, *parameters: Any, name: Any = None) -> Callable[[Cal
             return context.get_dummy_value() if result == types.void else emitted
 
         def infer(*given: Any) -> Any:
-            return result if name is None or _vector in given else None
+            return result if name is None or result in given else None
 
         # Numba reads the number of arguments from the typing function.
         typers = [lambda: infer(), lambda a: infer(a), lambda a, b: infer(a, b), lambda a, b, c: infer(a, b, c)]
@@ -62,7 +70,7 @@ def _primitive(result: Any, *parameters: Any, name: Any = None) -> Callable[[Cal
         if name is None:
             lower_builtin(emit, *[types.Any] * len(parameters))(lower)
         else:
-            for operands in ((_vector, _vector), (_vector, types.Float), (types.Float, _vector)):
+            for operands in ((result, result), (result, types.Number), (types.Number, result)):
                 lower_builtin(name, *operands)(lower)
         return emit
 
@@ -83,11 +91,11 @@ def _broadcast(builder: Builder, scalar: Value) -> Value:
 
 
 def _read(builder: Builder, address: Value, kind: ir.Type) -> Value:
-    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=2)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=2)
 
 
 def _write(builder: Builder, address: Value, value: Value) -> None:
-    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=2)
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=2)
 
 
 def _ints(value: int) -> Value:
@@ -98,6 +106,17 @@ _primitive(_vector, _vector, _vector, name=operator.add)(Builder.fadd)
 _primitive(_vector, _vector, _vector, name=operator.sub)(Builder.fsub)
 _primitive(_vector, _vector, _vector, name=operator.mul)(Builder.fmul)
 _primitive(_vector, _vector, _vector, name=operator.truediv)(Builder.fdiv)
+
+
+@_primitive(_address, _address)
+def as_pointer(builder: Builder, address: Value) -> Value:
+    """An integer serves as an address too, but LLVM folds offsets into its instructions only from a pointer."""
+    return address
+
+
+@_primitive(_address, _address, types.int64, name=operator.add)
+def _offset(builder: Builder, pointer: Value, size: Value) -> Value:
+    return builder.gep(pointer, [size])
 
 
 @_primitive(_vector, _vector)
@@ -200,14 +219,13 @@ def add_line(builder: Builder, target: Value, source: Value) -> None:
 @_primitive(types.void, _address)
 def prefetch(builder: Builder, address: Value) -> None:
     """Ask for one cache line in the second-level cache. Any address is safe."""
-    pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(2), _INT32(1))
 
 
 @_primitive(types.int64, _address)
 def take_ticket(builder: Builder, counter: Value) -> Value:
     """Atomically increment a counter and return its old value."""
-    return builder.atomic_rmw("add", builder.inttoptr(counter, _INT64.as_pointer()), _INT64(1), "monotonic")
+    return builder.atomic_rmw("add", builder.bitcast(counter, _INT64.as_pointer()), _INT64(1), "monotonic")
 
 
 def _access_float_mode(builder: Builder, instruction: str, mode: Value) -> Value:
