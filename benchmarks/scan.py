@@ -73,7 +73,7 @@ def print_row(label: object, times: list[float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--backend", choices=["numba", "torch"])
     options = parser.parse_args()
     scan = partial(selective_scan, backend=options.backend)

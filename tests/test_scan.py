@@ -1,11 +1,25 @@
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from remotedet.ops import scan_torch, selective_scan
+from remotedet.ops import scan_torch, selective_scan, threads
 
 NAMES = ("y", "u", "delta", "A", "B", "C")
 backends = pytest.mark.parametrize("backend", ["numba", "torch"])
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Threads gain nothing at these sizes, and wait long for each other on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def make_inputs(batch=2, count=2, length=70, channels=64, states=16, softplus=False):
@@ -21,6 +35,29 @@ def make_inputs(batch=2, count=2, length=70, channels=64, states=16, softplus=Fa
     ]
 
 
+def recur(decays, drives):
+    states = drives.copy()
+    for t in range(1, len(states)):
+        states[t] += decays[t] * states[t - 1]
+    return states
+
+
+class Recurrence(torch.autograd.Function):
+    """The plain loop over axis 0 and its adjoint, in NumPy, since autograd takes minutes over 65,536 steps."""
+
+    @staticmethod
+    def forward(ctx, decays, drives):
+        states = torch.from_numpy(recur(decays.numpy(), drives.numpy()))
+        ctx.save_for_backward(decays, states)
+        return states
+
+    @staticmethod
+    def backward(ctx, grad_states):
+        decays, states = ctx.saved_tensors
+        grad_drives = torch.from_numpy(recur(decays.roll(-1, 0).flip(0).numpy(), grad_states.flip(0).numpy())).flip(0)
+        return grad_drives * torch.cat([torch.zeros_like(states[:1]), states[:-1]]), grad_drives
+
+
 def float64_loop(u, delta, A, B, C, routes, softplus=False, merge=False):
     u, delta, A, B, C = (tensor.double() for tensor in (u, delta, A, B, C))
     delta = F.softplus(delta) if softplus else delta
@@ -28,10 +65,8 @@ def float64_loop(u, delta, A, B, C, routes, softplus=False, merge=False):
     for k, route in enumerate(routes):
         step = delta[:, k, route, :, None]
         decays, drives = (step * A[k]).exp(), step * B[:, k, route, None] * u[:, route, :, None]
-        states = [0]
-        for decay, drive in zip(decays.unbind(1), drives.unbind(1), strict=True):
-            states.append(decay * states[-1] + drive)
-        per_route.append((torch.stack(states[1:], 1) * C[:, k, route, None]).sum(-1)[:, route.argsort()])
+        states = Recurrence.apply(decays.transpose(0, 1), drives.transpose(0, 1)).transpose(0, 1)
+        per_route.append((states * C[:, k, route, None]).sum(-1)[:, route.argsort()])
     y = torch.stack(per_route, 1)
     return y.sum(1) if merge else y
 
@@ -71,6 +106,13 @@ def test_matches_float64_loop(backend, sizes, softplus, merge):
 
 
 @backends
+def test_small_steps(backend):
+    inputs = make_inputs(softplus=True)
+    inputs[1].clamp_(max=1)
+    assert_matches_loop(inputs, backend, softplus=True, merge=True)
+
+
+@backends
 def test_inference_gives_the_training_result(backend):
     inputs = make_inputs()
     with torch.inference_mode():
@@ -79,14 +121,12 @@ def test_inference_gives_the_training_result(backend):
 
 
 @backends
-@pytest.mark.parametrize("step, rate", [(10, -16), (1e4, -1e4), (1e-6, -1e-3), (0, -1)])
+@pytest.mark.parametrize("step, rate", [(10, -16), (5.4, -16), (5.5, -16), (1e4, -1e4), (1e-6, -1e-3), (0, -1)])
 def test_extreme_decay(backend, step, rate):
     inputs = make_inputs()
     inputs[1].fill_(step)
-    inputs[2].fill_(rate)
-    y, *gradients = output_and_gradients(selective_scan, inputs, backend=backend)
-    for result, wanted in zip((y, *gradients), output_and_gradients(float64_loop, inputs), strict=True):
-        torch.testing.assert_close(result.double(), wanted.double(), rtol=0, atol=1e-5 * wanted.abs().max() + 1e-20)
+    inputs[2].fill_(rate)[..., 0] = -1e-5
+    assert_matches_loop(inputs, backend)
 
 
 @backends
@@ -201,3 +241,61 @@ def test_compiles_as_one_graph():
     compiled = torch.compile(selective_scan, fullgraph=True, backend="aot_eager")
     results = zip(output_and_gradients(compiled, inputs), output_and_gradients(selective_scan, inputs), strict=True)
     assert all(torch.equal(*pair) for pair in results)
+
+
+def run_fused(inputs):
+    return output_and_gradients(selective_scan, inputs, softplus=True, merge=True)
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+@pytest.mark.parametrize("count", [2, 5])
+def test_threads_repeat_to_the_bit(monkeypatch, openmp, count):
+    inputs = make_inputs(batch=1, count=4, channels=96)
+    alone = run_fused(inputs)
+    if not openmp:
+        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+    torch.set_num_threads(count)
+    first, second = run_fused(inputs), run_fused(inputs)
+    assert torch.get_num_threads() == count
+    assert all(map(torch.equal, first, second))
+    assert torch.equal(first[0], alone[0])
+    torch.testing.assert_close(first, alone, rtol=1e-4, atol=1e-4)
+
+
+def test_concurrent_callers():
+    inputs = make_inputs()
+    torch.set_num_threads(2)
+    wanted = run_fused(inputs)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(all(map(torch.equal, results, wanted)) for results in pool.map(run_fused, [inputs] * 6))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_in_a_forked_loader_worker():
+    inputs = make_inputs()
+    torch.set_num_threads(2)
+    wanted = selective_scan(*inputs)
+    loader = torch.utils.data.DataLoader(
+        [0], num_workers=1, collate_fn=lambda _: selective_scan(*inputs), multiprocessing_context="fork"
+    )
+    assert torch.equal(next(iter(loader)), wanted)
+    assert torch.equal(selective_scan(*inputs), wanted)
+
+
+def test_denormals_still_work_afterwards():
+    run_fused(make_inputs())
+    assert sys.float_info.min / 2 > 0
+
+
+def test_runs_without_numba():
+    script = """
+import sys
+sys.modules["numba"] = None
+import torch
+from remotedet.ops import selective_scan
+one = torch.ones(1, 1, 1, 1)
+print(selective_scan(one[0], one, -one[0], one, one, torch.tensor([[0]])).item())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.strip() == "1.0"
+    assert "Numba is not usable" in result.stderr

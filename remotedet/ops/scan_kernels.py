@@ -6,7 +6,7 @@ scattered back. Tasks share no output, so the results do not depend on which thr
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -16,6 +16,7 @@ from remotedet.ops.simd import (
     LINE,
     add_line,
     add_to_exponent,
+    all_below,
     as_pointer,
     at_least,
     broadcast,
@@ -43,6 +44,8 @@ INDEX = 8
 VECTOR = LANES * FLOAT
 LOG2_E = 1 / math.log(2)
 LN_2 = math.log(2)
+LOWEST_POWER = -125.0  # of two, within float32's normal range
+ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
 
 # A (batch, K, L, width) tensor with contiguous rows. A route stride of zero shares the rows between routes.
 ROWS = np.dtype([(name, np.int64) for name in ("address", "batch", "route", "pixel", "item")])
@@ -51,7 +54,7 @@ JOB = np.dtype(
     + [
         (name, np.int64)
         for name in (
-            "rates",  # A * log2(e), as (K, blocks, N, LANES)
+            "A",  # (K, blocks * LANES, N)
             "grad_A",  # (batch, K, blocks, N, LANES)
             "routes",  # (K, L)
             "checkpoints",  # (batch, K, blocks, chunks, N, LANES), or 0 to keep none
@@ -74,35 +77,57 @@ JOB = np.dtype(
 # so that a column spreads over the whole cache.
 STEP, DRIVE, Y, GRAD_STEP, GRAD_DRIVE, DECAY, PREVIOUS = range(0, 7 * VECTOR, VECTOR)
 ROW = 7 * VECTOR
-# Then come the chunk's B, C and their gradients, LINE states at a time, and last the state between chunks.
+# Then come the chunk's B, C and their gradients, LINE states at a time, and last two vectors for each state:
+# its value between chunks, and its rate of decay, A * log2(e).
 B_LINE, C_LINE, GRAD_B_LINE, GRAD_C_LINE = range(0, 4 * CHUNK * LINE * FLOAT, CHUNK * LINE * FLOAT)
 LINES = 4 * CHUNK * LINE * FLOAT
+CARRIED, RATE, SLOT = 0, VECTOR, 2 * VECTOR
 
-Job = Pointer = Rows = Vector = Any
+Job: TypeAlias = Any
+Pointer: TypeAlias = Any
+Rows: TypeAlias = Any
+Vector: TypeAlias = Any
+Column = tuple[int, int, int]
 
 _helper = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def scratch_bytes(states: int) -> int:
-    return CHUNK * ROW + (states + LINE - 1) // LINE * LINES + states * VECTOR
+    return CHUNK * ROW + (states + LINE - 1) // LINE * LINES + states * SLOT
 
 
 @_helper
-def _exp2(power: Vector) -> Vector:
-    """For powers up to zero. Exact at zero, since a long memory compounds any error in a decay near one."""
-    power = at_least(power, -125.0)
-    shifted = power + 12582912.0  # 1.5 * 2**23 leaves the nearest integer in the low bits
-    fraction = power - (shifted - 12582912.0)
+def _exp2_of_parts(rounded: Vector, fraction: Vector) -> Vector:
+    """Exact at zero, since a long memory compounds any error in a decay near one."""
     series = multiply_add(fraction, 0.0013381302, 0.009666368)
     series = multiply_add(fraction, series, 0.05550381)
     series = multiply_add(fraction, series, 0.24022349)
     series = multiply_add(fraction, series, 0.69314718)
-    return add_to_exponent(multiply_add(fraction, series, 1.0), shifted)
+    return add_to_exponent(multiply_add(fraction, series, 1.0), rounded)
 
 
 @_helper
-def _softplus(raw: Vector) -> Vector:
-    small = _exp2(magnitude(raw) * -LOG2_E)
+def _exp2(power: Vector) -> Vector:
+    """For powers up to zero."""
+    power = at_least(power, LOWEST_POWER)
+    rounded = power + ROUNDER
+    return _exp2_of_parts(rounded, power - (rounded - ROUNDER))
+
+
+@_helper
+def _split_product(step: Vector, rate: Vector) -> tuple[Vector, Vector]:
+    rounded = multiply_add(step, rate, ROUNDER)
+    return rounded, multiply_add(step, rate, ROUNDER - rounded)
+
+
+@_helper
+def _exp_of_negated_magnitude(raw: Vector) -> Vector:
+    return _exp2(magnitude(raw) * -LOG2_E)
+
+
+@_helper
+def _softplus(raw: Vector, small: Vector) -> Vector:
+    """`small` is exp(-|raw|), here and in `_sigmoid`."""
     ratio = small / (small + 2.0)  # log(1 + small) = 2 atanh(ratio), and ratio <= 1/3
     square = ratio * ratio
     series = multiply_add(square, 2 / 11, 2 / 9)
@@ -114,29 +139,28 @@ def _softplus(raw: Vector) -> Vector:
 
 
 @_helper
-def _sigmoid(raw: Vector) -> Vector:
-    small = _exp2(magnitude(raw) * -LOG2_E)
+def _sigmoid(raw: Vector, small: Vector) -> Vector:
     return where_negative(raw, small, 1.0) / (small + 1.0)
 
 
 @_helper
-def _column(rows: Rows, image: int, route: int, block: int) -> tuple[int, int, int]:
+def _column(rows: Rows, image: int, route: int, block: int) -> Column:
     """The address of one block's first pixel, the stride between pixels, and the size of an item."""
     return rows.address + image * rows.batch + route * rows.route + block * LANES * rows.item, rows.pixel, rows.item
 
 
 @_helper
-def _at(column: tuple[int, int, int], pixel: int) -> int:
+def _at(column: Column, pixel: int) -> int:
     return column[0] + pixel * column[1]
 
 
 @_helper
-def _read(column: tuple[int, int, int], pixel: int) -> Vector:
+def _read(column: Column, pixel: int) -> Vector:
     return load(_at(column, pixel)) if column[2] == FLOAT else load_bfloat16(_at(column, pixel))
 
 
 @_helper
-def _prefetch_block(column: tuple[int, int, int], pixel: int) -> None:
+def _prefetch_block(column: Column, pixel: int) -> None:
     prefetch(_at(column, pixel))
     prefetch(_at(column, pixel) + LANES * column[2] - 1)
 
@@ -147,15 +171,42 @@ def _state_offset(n: int) -> int:
 
 
 @_helper
-def _gather(job: Job, scratch: Pointer, pixels: int, visits: int, u: Any, delta: Any, B: Any, C: Any) -> None:
+def _start_route(job: Job, slots: Pointer, route: int, block: int) -> float:
+    """Fill the states' slots. Returns the step below which no decay can underflow."""
+    states = job.states
+    A = job.A + (route * job.blocks + block) * states * VECTOR
+    steepest = -1e-30
+    for n in range(states):
+        store(slots + n * SLOT + CARRIED, broadcast(0.0))
+        for lane in range(LANES):
+            rate = load_float(A + (lane * states + n) * FLOAT) * LOG2_E
+            # `at_least` would hide a NaN whose sign bit is set.
+            store_float(slots + n * SLOT + RATE + lane * FLOAT, abs(rate) if math.isnan(rate) else rate)
+            steepest = min(steepest, rate)
+    return LOWEST_POWER / steepest
+
+
+@_helper
+def _gather_steps(job: Job, scratch: Pointer, pixels: int, visits: int, u: Column, delta: Column, limit: float) -> bool:
+    """Returns whether every step is below the limit."""
     softplus = job.softplus
     for t in range(visits):
-        pixel = load_index(pixels + t * INDEX)
-        step = _read(delta, pixel)
+        row, raw = scratch + t * ROW, _read(delta, load_index(pixels + t * INDEX))
+        store(row + STEP, raw)
         if softplus:
-            step = _softplus(step)
-        store(scratch + t * ROW + STEP, step)
-        store(scratch + t * ROW + DRIVE, step * _read(u, pixel))
+            store(row + DECAY, _exp_of_negated_magnitude(raw))
+    gentle = True
+    for t in range(visits):
+        row = scratch + t * ROW
+        step = _softplus(load(row + STEP), load(row + DECAY)) if softplus else load(row + STEP)
+        store(row + STEP, step)
+        store(row + DRIVE, step * _read(u, load_index(pixels + t * INDEX)))
+        gentle &= all_below(step, limit)
+    return gentle
+
+
+@_helper
+def _gather_lines(job: Job, scratch: Pointer, pixels: int, visits: int, B: Column, C: Column) -> None:
     for n in range(0, job.states, LINE):
         lines = scratch + _state_offset(n)
         for t in range(visits):
@@ -165,16 +216,22 @@ def _gather(job: Job, scratch: Pointer, pixels: int, visits: int, u: Any, delta:
 
 
 @_helper
-def _fill_decays(scratch: Pointer, visits: int, rate: Vector) -> None:
+def _fill_decays(scratch: Pointer, visits: int, rate: Vector, gentle: bool) -> None:
     """A loop of its own: joined to the recurrence, it runs out of registers and outgrows the scheduler's window."""
-    for t in range(visits):
-        store(scratch + t * ROW + DECAY, _exp2(load(scratch + t * ROW + STEP) * rate))
+    if gentle:
+        # Nothing needs a floor. Splitting one row ahead shortens each iteration's chain of dependencies.
+        rounded, fraction = _split_product(load(scratch + STEP), rate)
+        for t in range(visits):
+            store(scratch + t * ROW + DECAY, _exp2_of_parts(rounded, fraction))
+            rounded, fraction = _split_product(load(scratch + (t + 1) * ROW + STEP), rate)
+    else:
+        for t in range(visits):
+            store(scratch + t * ROW + DECAY, _exp2(load(scratch + t * ROW + STEP) * rate))
 
 
 @_helper
-def _sweep(scratch: Pointer, visits: int, n: int, rate: Vector, state: Vector) -> Vector:
+def _sweep(scratch: Pointer, visits: int, n: int, state: Vector) -> Vector:
     """Take state `n` through a chunk, adding its part of the output."""
-    _fill_decays(scratch, visits, rate)
     lines = scratch + _state_offset(n)
     for t in range(visits):
         row, line = scratch + t * ROW, lines + t * LINE * FLOAT
@@ -189,16 +246,15 @@ def _forward_route(job: Job, scratch: Pointer, image: int, route: int, block: in
     B, C = _column(job.B, image, route, 0), _column(job.C, image, route, 0)
     y, adds_to_y = _column(job.y, image, route, block), route > 0 and job.y.route == 0
     length, states = job.length, job.states
-    rates = job.rates + (route * job.blocks + block) * states * VECTOR
     chunks = (length + CHUNK - 1) // CHUNK
     checkpoint = job.checkpoints + ((image * job.route_count + route) * job.blocks + block) * chunks * states * VECTOR
-    carried = scratch + (job.scratch_stride - states * VECTOR)
-    for n in range(states):
-        store(carried + n * VECTOR, broadcast(0.0))
+    slots = scratch + (job.scratch_stride - states * SLOT)
+    step_limit = _start_route(job, slots, route, block)
 
     for first in range(0, length, CHUNK):
         pixels, visits = job.routes + (route * length + first) * INDEX, min(CHUNK, length - first)
-        _gather(job, scratch, pixels, visits, u, delta, B, C)
+        gentle = _gather_steps(job, scratch, pixels, visits, u, delta, step_limit)
+        _gather_lines(job, scratch, pixels, visits, B, C)
         for t in range(visits):
             store(scratch + t * ROW + Y, broadcast(0.0))
         for n in range(states):
@@ -212,20 +268,20 @@ def _forward_route(job: Job, scratch: Pointer, image: int, route: int, block: in
                 prefetch(_at(B, pixel))
                 prefetch(_at(C, pixel))
                 t += states
-            state = load(carried + n * VECTOR)
+            _fill_decays(scratch, visits, load(slots + n * SLOT + RATE), gentle)
+            state = load(slots + n * SLOT + CARRIED)
             if job.checkpoints:
                 store(checkpoint, state)
                 checkpoint += VECTOR
-            store(carried + n * VECTOR, _sweep(scratch, visits, n, load(rates + n * VECTOR), state))
+            store(slots + n * SLOT + CARRIED, _sweep(scratch, visits, n, state))
         for t in range(visits):
             target, output = _at(y, load_index(pixels + t * INDEX)), load(scratch + t * ROW + Y)
             store(target, load(target) + output if adds_to_y else output)
 
 
 @_helper
-def _replay(scratch: Pointer, visits: int, n: int, rate: Vector, state: Vector) -> None:
+def _replay(scratch: Pointer, visits: int, n: int, state: Vector) -> None:
     """Take state `n` through a chunk again, keeping what `_unwind` needs. Y holds the output's gradient."""
-    _fill_decays(scratch, visits, rate)
     lines = scratch + _state_offset(n)
     for t in range(visits):
         row, line = scratch + t * ROW, lines + t * LINE * FLOAT
@@ -260,18 +316,17 @@ def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: i
     grad_B = _column(job.grad_B, group * job.batch + image, route, 0)
     grad_C = _column(job.grad_C, group * job.batch + image, route, 0)
     length, states = job.length, job.states
-    rates = job.rates + (route * job.blocks + block) * states * VECTOR
     chunks = (length + CHUNK - 1) // CHUNK
     sequence = (image * job.route_count + route) * job.blocks + block
     grad_A = job.grad_A + sequence * states * VECTOR
-    carried = scratch + (job.scratch_stride - states * VECTOR)
-    for n in range(states):
-        store(carried + n * VECTOR, broadcast(0.0))
+    slots = scratch + (job.scratch_stride - states * SLOT)
+    step_limit = _start_route(job, slots, route, block)
 
     for chunk in range(chunks - 1, -1, -1):
         pixels, visits = job.routes + (route * length + chunk * CHUNK) * INDEX, min(CHUNK, length - chunk * CHUNK)
         checkpoint = job.checkpoints + (sequence * chunks + chunk) * states * VECTOR
-        _gather(job, scratch, pixels, visits, u, delta, B, C)
+        gentle = _gather_steps(job, scratch, pixels, visits, u, delta, step_limit)
+        _gather_lines(job, scratch, pixels, visits, B, C)
         for t in range(visits):
             store(scratch + t * ROW + Y, load(_at(grad_y, load_index(pixels + t * INDEX))))
             store(scratch + t * ROW + GRAD_STEP, broadcast(0.0))
@@ -288,8 +343,9 @@ def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: i
                 t += states
             prefetch(checkpoint + (n - states) * VECTOR)
             prefetch(checkpoint + (n - states + 1) * VECTOR - 1)
-            rate = load(rates + n * VECTOR)
-            _replay(scratch, visits, n, rate, load(checkpoint + n * VECTOR))
+            rate = load(slots + n * SLOT + RATE)
+            _fill_decays(scratch, visits, rate, gentle)
+            _replay(scratch, visits, n, load(checkpoint + n * VECTOR))
             t = n
             while t < visits:
                 pixel = load_index(pixels + t * INDEX)
@@ -298,8 +354,8 @@ def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: i
                 prefetch(_at(grad_B, pixel))
                 prefetch(_at(grad_C, pixel))
                 t += states
-            grad_state, grad_A_part = _unwind(scratch, visits, n, rate, load(carried + n * VECTOR))
-            store(carried + n * VECTOR, grad_state)
+            grad_state, grad_A_part = _unwind(scratch, visits, n, rate, load(slots + n * SLOT + CARRIED))
+            store(slots + n * SLOT + CARRIED, grad_state)
             store(grad_A + n * VECTOR, load(grad_A + n * VECTOR) + grad_A_part)
 
         for t in range(visits):
@@ -309,7 +365,8 @@ def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: i
             store(_at(grad_u, pixel), multiply_add(grad_drive, load(row + STEP), earlier_routes))
             grad_step = multiply_add(grad_drive, _read(u, pixel), load(row + GRAD_STEP) * LN_2)
             if job.softplus:
-                grad_step = grad_step * _sigmoid(_read(delta, pixel))
+                raw = _read(delta, pixel)
+                grad_step = grad_step * _sigmoid(raw, _exp_of_negated_magnitude(raw))
             if grad_delta[2] == FLOAT:
                 store(_at(grad_delta, pixel), grad_step)
             else:

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from remotedet.ops import scan_kernels, simd
-from remotedet.ops.scan_kernels import CHUNK, JOB, LOG2_E
+from remotedet.ops.scan_kernels import CHUNK, JOB
 from remotedet.ops.simd import LANES, LINE
 from remotedet.ops.threads import run_on_threads
 
@@ -95,22 +95,21 @@ def _describe(
 ) -> dict[str, Any]:
     """The fields of JOB that both kernels read."""
     u, delta = (_rows(tensor if tensor.dtype == torch.bfloat16 else tensor.float(), LANES) for tensor in (u, delta))
-    # The kernel's floor on exponents would hide a NaN whose sign bit is set.
-    rates = (A.float() * LOG2_E).nan_to_num_(nan=np.nan)
-    rates = F.pad(rates, (0, 0, 0, -A.shape[1] % LANES)).unflatten(1, (-1, LANES)).transpose(2, 3)
+    if padding := -A.shape[1] % LANES:
+        A = F.pad(A, (0, 0, 0, padding))
     return {
         "u": u,
         "delta": delta,
-        "rates": rates.contiguous(),
+        "A": A.float().contiguous(),
         "B": _rows(B.float(), LINE),
         "C": _rows(C.float(), LINE),
         "routes": routes,
         "softplus": softplus,
         "batch": u.shape[0],
         "length": u.shape[1],
-        "route_count": rates.shape[0],
-        "blocks": rates.shape[1],
-        "states": rates.shape[2],
+        "route_count": A.shape[0],
+        "blocks": A.shape[1] // LANES,
+        "states": A.shape[2],
     }
 
 

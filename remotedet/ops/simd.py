@@ -7,7 +7,7 @@ the latency of a polynomial far better than the loop vectoriser does. A float op
 import operator
 import platform
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -21,8 +21,8 @@ _FLOAT, _INT16, _INT32, _INT64 = ir.FloatType(), ir.IntType(16), ir.IntType(32),
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(element, LANES) for element in (_FLOAT, _INT32, _INT16))
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
-Builder = ir.IRBuilder
-Value = ir.Value
+Builder: TypeAlias = ir.IRBuilder
+Value: TypeAlias = ir.Value
 
 
 class _VectorType(types.Type):
@@ -137,6 +137,12 @@ def magnitude(builder: Builder, vector: Value) -> Value:
 @_primitive(_vector, _vector, _vector, _vector)
 def where_negative(builder: Builder, test: Value, negative: Value, otherwise: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", test, _FLOATS(None)), negative, otherwise)
+
+
+@_primitive(types.boolean, _vector, _vector)
+def all_below(builder: Builder, vector: Value, limit: Value) -> Value:
+    below = builder.bitcast(builder.fcmp_ordered("<", vector, limit), ir.IntType(LANES))
+    return builder.icmp_signed("==", below, below.type(-1))
 
 
 @_primitive(_vector, _vector, _vector)
