@@ -15,6 +15,7 @@ __all__ = ["RemoteDet", "UserError", "__version__"]
 # Ultralytics reads these as it is imported; without them it probes the network and may run pip.
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")  # libtiff warns of every GeoTIFF tag
 ULTRALYTICS_CAME_FIRST = "ultralytics" in sys.modules
 
 

@@ -12,8 +12,22 @@ from remotedet.options import RunOptions, parse_options
 
 SIZE = 96
 TRAIN_PAIRS, VAL_PAIRS = 1200, 64
-RECIPE = {"scale": "n", "imgsz": SIZE, "epochs": 5, "batch": 16, "optimizer": "AdamW", "lr0": 0.002, "lrf": 0.05}
-RECIPE |= {"mosaic": 0, "degrees": 0, "zoom": 0, "translate": 0.05, "warmup_epochs": 0.5, "angle": 2, "box": 0.2, "obj": 0.5}
+# A few hundred steps must do, hence AdamW, heavier box and angle losses, and little augmentation.
+RECIPE = {
+    "scale": "n",
+    "imgsz": SIZE,
+    "epochs": 5,
+    "batch": 16,
+    "optimizer": "AdamW",
+    "lr0": 0.002,
+    "lrf": 0.05,
+    "box": 0.2,
+    "angle": 2,
+    "mosaic": 0,
+    "degrees": 0,
+    "zoom": 0,
+    "translate": 0.05,
+}
 
 
 def run_demo(**options: Any) -> Path:

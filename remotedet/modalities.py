@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 CHANNELS = {"rgb": 3, "tir": 1}
+MODALITIES = tuple(CHANNELS)
 
 
 def channel_slices(modalities: Sequence[str]) -> dict[str, slice]:

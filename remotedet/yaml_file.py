@@ -2,6 +2,7 @@
 
 import re
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 
 from remotedet.errors import UserError
 
+CHECKOUT_FOLDERS = {"remotedet.model_yaml": "cfg", "remotedet.data_yaml": "data"}
 MAX_BYTES = 1_000_000
 MAX_NODES = 100_000
 
@@ -95,7 +97,9 @@ def _check_nodes(root: yaml.Node) -> None:
 
 
 def shipped_folder(package: str) -> Path:
-    return Path(str(resources.files(package)))
+    # `python -m remotedet` in a checkout imports the source tree, where the YAML folders lie beside the package.
+    beside = Path(__file__).parents[1] / CHECKOUT_FOLDERS[package]
+    return Path(str(resources.files(package))) if find_spec(package) else beside
 
 
 def find_yaml(name: str | Path, package: str) -> Path:

@@ -1,6 +1,10 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from remotedet.data.synthetic import draw_dataset
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -11,3 +15,41 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the sample data in ../shared")
     return SHARED
+
+
+@pytest.fixture(autouse=True)
+def _runs_go_to_a_scratch_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of one real `remotedet demo` run, whose model serves every test that needs trained weights."""
+    folder = tmp_path_factory.mktemp("demo")
+    run = subprocess.run([sys.executable, "-m", "remotedet", "demo"], cwd=folder, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    (folder / "output.txt").write_text(run.stdout)
+    return folder / "runs" / "demo" / "demo"
+
+
+@pytest.fixture(scope="session")
+def weights(demo):
+    return demo / "train" / "weights" / "best.pt"
+
+
+@pytest.fixture(scope="session")
+def model(weights):
+    from remotedet import RemoteDet
+
+    return RemoteDet(weights)
+
+
+@pytest.fixture
+def tiny_data(tmp_path):
+    return draw_dataset(tmp_path / "tiny", 6, 3, size=64)
+
+
+@pytest.fixture
+def tiny_run(tiny_data):
+    """Options for a run of a few seconds."""
+    return {"data": tiny_data, "scale": "n", "imgsz": 64, "epochs": 1, "batch": 4, "plots": False}

@@ -11,7 +11,6 @@ from remotedet.geometry import (
     boxes_to_corners,
     canonical_boxes,
     corners_to_boxes,
-    fraction_inside,
     order_corners,
     polygon_iou,
 )
@@ -67,15 +66,6 @@ def test_iou_matches_shapely(quadrilaterals):
     np.testing.assert_allclose(polygon_iou(first, second), shapely_iou(first, second), atol=1e-12)
 
 
-def test_fraction_inside_matches_shapely(quadrilaterals):
-    polygons = shapely.polygons(quadrilaterals)
-    expected = shapely.area(shapely.intersection(polygons, shapely.box(10, 5, 40, 30))) / shapely.area(polygons)
-    np.testing.assert_allclose(fraction_inside(quadrilaterals, 10, 5, 40, 30), expected, atol=1e-12)
-    assert (fraction_inside(quadrilaterals, 0, 0, 50, 50) == 1).all()
-    assert (fraction_inside(quadrilaterals, 50, 0, 90, 50) == 0).all()
-    assert (fraction_inside(quadrilaterals, 40, 30, 10, 5) == 0).all()
-
-
 def test_fitted_rectangle_is_the_smallest_around_the_corners(quadrilaterals):
     boxes, polygons = corners_to_boxes(quadrilaterals), shapely.polygons(quadrilaterals)
     np.testing.assert_allclose(boxes[:, 2] * boxes[:, 3], shapely.area(shapely.oriented_envelope(polygons)), rtol=2e-4)
@@ -107,7 +97,6 @@ def test_degenerate_corners_have_zero_sides_and_no_overlap():
     np.testing.assert_allclose(corners_to_boxes(corners), [[5, 7, 0, 0, 0], [3, 4, 10, 0, math.atan2(4, 3)]], atol=1e-9)
     assert not polygon_iou(corners, corners).any()
     assert not polygon_iou(corners_of(5, 5, 40, 20, 0), corners).any()
-    assert not fraction_inside(corners, -9, -9, 9, 9).any()
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -153,7 +142,6 @@ def test_empty_input():
     assert boxes_to_corners([]).shape == order_corners([]).shape == (0, 4, 2)
     assert corners_to_boxes([]).shape == canonical_boxes([]).shape == (0, 5)
     assert polygon_iou([], corners_of(0, 0, 4, 2, 0)).shape == (0, 1)
-    assert fraction_inside([], 0, 0, 1, 1).shape == (0,)
 
 
 def test_wrong_shapes_are_refused():

@@ -1,3 +1,1 @@
 """Data sets, images and labels, read in place."""
-
-MODALITIES = ("rgb", "tir")

@@ -7,10 +7,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from remotedet.data import MODALITIES, thermal
+from remotedet.data import thermal
 from remotedet.data.border import border_offset, crop
 from remotedet.data.images import MAX_PIXELS, read_image
 from remotedet.errors import UserError
+from remotedet.modalities import MODALITIES
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from remotedet.data import MODALITIES
 from remotedet.data.listing import list_images, name_some
 from remotedet.errors import UserError
+from remotedet.modalities import MODALITIES
 
 Source = Path | np.ndarray
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from remotedet.data import MODALITIES
 from remotedet.data.labels.collector import class_key
 from remotedet.data.labels.formats import FORMATS
 from remotedet.errors import UserError, did_you_mean
 from remotedet.log import LOGGER
+from remotedet.modalities import MODALITIES
 from remotedet.yaml_file import Text, find_yaml, read_yaml, shipped_folder
 
 SHIPPED = "remotedet.data_yaml"

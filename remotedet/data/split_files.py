@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from remotedet.data import MODALITIES
 from remotedet.data.labels.collector import text_lines
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.listing import IMAGE_SUFFIXES, is_glob, list_folder, list_images, name_some
@@ -12,6 +11,7 @@ from remotedet.data.pairing import exact_name, pair_files, scene_name
 from remotedet.data.spec import DataSpec
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
+from remotedet.modalities import MODALITIES
 
 Pair = dict[str, Path]
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from remotedet.data import MODALITIES
 from remotedet.data.frames import require_equal_sizes
 from remotedet.data.images import UnreadableImageError, read_size
 from remotedet.data.labels.collector import Collector, Labels
@@ -18,6 +17,7 @@ from remotedet.data.spec import SINGLE_LABEL_SET, DataSpec
 from remotedet.data.split_files import find_labels, find_pairs, require_folders
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
+from remotedet.modalities import MODALITIES
 
 __all__ = ["Labels", "Sample", "label_set", "load_split"]
 

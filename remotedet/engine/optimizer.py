@@ -11,7 +11,8 @@ MIN_WARMUP_STEPS = 100
 
 
 def build_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
-    decayed, undecayed = [], []
+    decayed: list[nn.Parameter] = []
+    undecayed: list[nn.Parameter] = []
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             exempt = parameter.ndim < 2 or name in getattr(module, "undecayed", ())

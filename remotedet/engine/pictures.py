@@ -1,11 +1,11 @@
 """Draws boxes on the modalities, side by side."""
 
+import colorsys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from ultralytics.utils.plotting import colors
 
 from remotedet.data.augment import Labelled
 from remotedet.geometry import boxes_to_corners
@@ -27,7 +27,7 @@ def side_by_side(
             panel = cv2.cvtColor(panel, cv2.COLOR_GRAY2BGR)
         thickness = max(round(max(panel.shape) / 800), 1)
         for index, corners in enumerate((boxes_to_corners(boxes) * zoom).round().astype(np.int32)):
-            colour = colors(classes[index] + 1, bgr=True)  # the palette's first colour is lost on night frames
+            colour = _class_colour(classes[index])
             cv2.polylines(panel, [corners], True, colour, thickness, cv2.LINE_AA)
             if captions:
                 corner = (corners.min(0) - (0, 2)).clip((0, 10 * thickness)).tolist()
@@ -35,6 +35,11 @@ def side_by_side(
                 cv2.putText(panel, captions[index], corner, font, 0.35 * thickness, colour, thickness, cv2.LINE_AA)
         drawn.append(panel)
     return np.hstack(drawn)
+
+
+def _class_colour(index: int) -> list[float]:
+    """Bright and saturated, so that it shows on night frames and on hot objects alike."""
+    return list(colorsys.hsv_to_rgb((0.25 + index * 0.382) % 1, 0.85, 255))
 
 
 def batch_picture(samples: Sequence[Labelled], modalities: Sequence[str]) -> np.ndarray:

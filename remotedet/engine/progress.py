@@ -1,6 +1,7 @@
 """Progress bars, and the switch that silences them."""
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,9 @@ from remotedet.log import LOGGER
 
 
 def progress_bar(items: Iterable[Any], description: str, total: int | None = None) -> Any:
-    return TQDM(items, description, total, leave=False, disable=not LOGGER.isEnabledFor(logging.INFO))
+    interval = 0.1 if sys.stdout.isatty() else 30  # a log file keeps every redraw
+    quiet = not LOGGER.isEnabledFor(logging.INFO)
+    return TQDM(items, description, total, leave=False, file=sys.stdout, mininterval=interval, disable=quiet)
 
 
 @contextmanager

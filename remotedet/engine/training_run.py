@@ -80,7 +80,7 @@ def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
             )
     if "data" in changes and Path(changes["data"]).name != Path(stored["data"]).name:
         stored.pop("path", None)
-    options = TrainOptions(**stored | changes | {"resume": None})
+    options = replace(TrainOptions(**stored | changes), resume=None)
     hardware = select_hardware(options)
     spec = load_data_spec(str(options.data), options.path)
     options = _with_data(options, spec)

@@ -7,14 +7,13 @@ Any real dtype goes in; float64 comes out.
 
 from remotedet.geometry.boxes import boxes_to_corners, canonical_boxes, corners_to_boxes
 from remotedet.geometry.nms import polygon_nms
-from remotedet.geometry.overlap import fraction_inside, polygon_iou
+from remotedet.geometry.overlap import polygon_iou
 from remotedet.geometry.quadrilaterals import order_corners
 
 __all__ = [
     "boxes_to_corners",
     "canonical_boxes",
     "corners_to_boxes",
-    "fraction_inside",
     "order_corners",
     "polygon_iou",
     "polygon_nms",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 
 def kernel(function: Callable) -> Callable:
-    # Never parallel: Numba's thread pools do not survive the fork into a loader worker.
+    # Never parallel: Numba's thread pool would compete with PyTorch's, and resets its thread count.
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # neither the package's folder nor the user's cache can be written

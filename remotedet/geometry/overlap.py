@@ -15,13 +15,6 @@ def polygon_iou(corners_a: ArrayLike, corners_b: ArrayLike) -> np.ndarray:
     return _iou_matrix(order_corners(corners_a), order_corners(corners_b))
 
 
-def fraction_inside(corners: ArrayLike, x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
-    """The share of each quadrilateral's area that lies in a window; 0 for one with no area."""
-    window = np.array([[[x0, y0], [x1, y0], [x1, y1], [x0, y1]]], dtype=np.float64)
-    corners = order_corners(corners)
-    return _fraction_inside(corners, window) if x1 > x0 and y1 > y0 else np.zeros(len(corners))
-
-
 @kernel
 def _iou_matrix(corners_a: np.ndarray, corners_b: np.ndarray) -> np.ndarray:
     iou = np.zeros((len(corners_a), len(corners_b)))
@@ -32,21 +25,6 @@ def _iou_matrix(corners_a: np.ndarray, corners_b: np.ndarray) -> np.ndarray:
             if bounds_overlap(bounds_a, a, bounds_b, b) > 0:
                 iou[a, b] = pair_iou(corners_a[a], corners_b[b], scratch)
     return iou
-
-
-@kernel
-def _fraction_inside(corners: np.ndarray, window: np.ndarray) -> np.ndarray:
-    fractions = np.zeros(len(corners))
-    bounds, window_bounds = upright_bounds(corners), upright_bounds(window)
-    scratch = np.empty(SCRATCH_SHAPE)
-    for row in range(len(corners)):
-        area = signed_area(corners[row])
-        shared = bounds_overlap(bounds, row, window_bounds, np.intp(0))
-        if area > 0 and shared == bounds_overlap(bounds, row, bounds, row):
-            fractions[row] = 1.0  # exactly, so that callers can test for "not cut"
-        elif area > 0 and shared > 0:
-            fractions[row] = min(_intersection_area(corners[row], window[0], scratch) / area, 1.0)
-    return fractions
 
 
 @kernel

@@ -21,4 +21,4 @@ def fold_for_inference(detector: Detector, device: torch.device, bf16: bool) -> 
         for module in [*network.backbone.modules(), *network.neck.modules()]:
             if isinstance(module, nn.Conv2d | nn.Linear):
                 module.bfloat16()
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -3,16 +3,13 @@
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
 
+from remotedet.ops.norm_silu import can_fuse, norm_silu
+
 
 class FusedConv(Conv):
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        if self.training and x.is_cpu:
-            from remotedet.ops.norm_silu import can_fuse, norm_silu  # compiles, so only when it is needed
-
-            if can_fuse(x):
-                return norm_silu(x, self.bn)
-        return self.act(self.bn(x))
+        return norm_silu(x, self.bn) if self.bn.training and can_fuse(x) else self.act(self.bn(x))
 
 
 def adopt_conv_blocks(network: nn.Module) -> None:

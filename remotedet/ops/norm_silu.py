@@ -1,11 +1,9 @@
 """Training-time batch norm and SiLU in one step on the CPU.
 
-Apart, the two take a third of a training step and keep two tensors for the backward pass. Together they keep one.
+Apart, the two take over a quarter of a step and keep two tensors for the backward pass. Together they keep one.
 A channels-last map is read as rows of `period` floats: the shortest run of whole pixels that is also whole vectors.
 """
 
-import ctypes
-import itertools
 import math
 from typing import Any
 
@@ -14,14 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from remotedet.ops.scan_kernels import LOG2_E, _exp2
-from remotedet.ops.simd import LANES, load, magnitude, multiply_add, store, where_negative
+from remotedet.ops.compilation import compile_worker
+from remotedet.ops.simd import LANES, flush_denormals, load, multiply_add, restore_float_mode, store, take_ticket
 from remotedet.ops.threads import run_on_threads
+from remotedet.ops.vector_math import exp_of_negated_magnitude, inlined, sigmoid_of
 
 BLOCK_ROWS = 256  # summed in float32; the blocks are then summed in float64, in an order that threads do not change
 MIN_FLOATS_A_THREAD = 1 << 16
 MOMENTS, ACTIVATE, GRADIENT_SUMS, GRADIENT = range(4)
 MEAN, SCALE, SHIFT, GRADIENT_OFFSET, GRADIENT_SLOPE = range(5)  # rows of the table of per-channel terms
+JOB = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("stage", "rows", "period", "shares", "next_share", "table", "sums", "x", "grad_y", "out")
+    ]
+)
 
 
 def can_fuse(x: Tensor) -> bool:
@@ -80,21 +85,26 @@ def _sweep(stage: int, table: np.ndarray, x: Tensor, grad_y: Tensor, out: Tensor
     rows = x.numel() // period
     blocks = -(-rows // BLOCK_ROWS)
     sums = np.zeros((blocks if stage in (MOMENTS, GRADIENT_SUMS) else 0, 2, *table.shape[1:]), np.float32)
-    addresses = table.ctypes.data, sums.ctypes.data, x.data_ptr(), grad_y.data_ptr(), out.data_ptr()
     threads = max(min(torch.get_num_threads(), x.numel() // MIN_FLOATS_A_THREAD), 1)
-    tickets = itertools.count()
-
-    def work(_: Any) -> None:
-        while (share := next(tickets)) < threads:
-            first, last = (min(blocks * edge // threads * BLOCK_ROWS, rows) for edge in (share, share + 1))
-            _sweep_rows(stage, first, last, period, *addresses)
-
-    worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(work)
-    run_on_threads(ctypes.cast(worker, ctypes.c_void_p).value or 0, 0, threads)
+    next_share = np.zeros(1, np.int64)
+    addresses = [array.ctypes.data for array in (next_share, table, sums)] + [t.data_ptr() for t in (x, grad_y, out)]
+    job = np.array([(stage, rows, period, threads, *addresses)], JOB)
+    run_on_threads(compile_worker(_worker, JOB).address, job.ctypes.data, threads)
     return sums.sum((0, 2), np.float64)
 
 
-@numba.njit(numba.void(*[numba.int64] * 9), cache=True, nogil=True, error_model="numpy")
+def _worker(pointer: Any) -> None:
+    job = numba.carray(pointer, 1)[0]
+    mode = flush_denormals()
+    rows_a_share = (job.rows + job.shares * BLOCK_ROWS - 1) // (job.shares * BLOCK_ROWS) * BLOCK_ROWS
+    for _ in range(job.shares):  # a thread takes more than one share if the others are slow to start
+        first = take_ticket(job.next_share) * rows_a_share
+        last = min(first + rows_a_share, job.rows)
+        _sweep_rows(job.stage, first, last, job.period, job.table, job.sums, job.x, job.grad_y, job.out)
+    restore_float_mode(mode)
+
+
+@inlined
 def _sweep_rows(
     stage: int, first: int, last: int, period: int, table: int, sums: int, x: int, grad_y: int, out: int
 ) -> None:
@@ -113,8 +123,7 @@ def _sweep_rows(
             term = centred
             if stage != MOMENTS:
                 normed = multiply_add(centred, scale, load(terms + SHIFT * width))
-                small = _exp2(magnitude(normed) * -LOG2_E)
-                gate = where_negative(normed, small, 1.0) / (small + 1.0)
+                gate = sigmoid_of(normed, exp_of_negated_magnitude(normed))
                 if stage == ACTIVATE:
                     store(out + at, normed * gate)
                     continue

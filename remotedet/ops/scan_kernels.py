@@ -15,10 +15,8 @@ from remotedet.ops.simd import (
     LANES,
     LINE,
     add_line,
-    add_to_exponent,
     all_below,
     as_pointer,
-    at_least,
     broadcast,
     copy_line,
     dot,
@@ -27,7 +25,6 @@ from remotedet.ops.simd import (
     load_bfloat16,
     load_float,
     load_index,
-    magnitude,
     multiply_add,
     prefetch,
     restore_float_mode,
@@ -35,17 +32,25 @@ from remotedet.ops.simd import (
     store_bfloat16,
     store_float,
     take_ticket,
-    where_negative,
+)
+from remotedet.ops.vector_math import (
+    LOG2_E,
+    LOWEST_POWER,
+    Vector,
+    exp2,
+    exp2_of_parts,
+    exp_of_negated_magnitude,
+    inlined,
+    sigmoid_of,
+    softplus_of,
+    split_product,
 )
 
 CHUNK = 32
 FLOAT = 4  # bytes, like every address and stride here
 INDEX = 8
 VECTOR = LANES * FLOAT
-LOG2_E = 1 / math.log(2)
 LN_2 = math.log(2)
-LOWEST_POWER = -125.0  # of two, within float32's normal range
-ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
 
 # A (batch, K, L, width) tensor with contiguous rows. A route stride of zero shares the rows between routes.
 ROWS = np.dtype([(name, np.int64) for name in ("address", "batch", "route", "pixel", "item")])
@@ -86,91 +91,41 @@ CARRIED, RATE, SLOT = 0, VECTOR, 2 * VECTOR
 Job: TypeAlias = Any
 Pointer: TypeAlias = Any
 Rows: TypeAlias = Any
-Vector: TypeAlias = Any
 Column = tuple[int, int, int]
-
-_helper = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def scratch_bytes(states: int) -> int:
     return CHUNK * ROW + (states + LINE - 1) // LINE * LINES + states * SLOT
 
 
-@_helper
-def _exp2_of_parts(rounded: Vector, fraction: Vector) -> Vector:
-    """Exact at zero, since a long memory compounds any error in a decay near one."""
-    series = multiply_add(fraction, 0.0013381302, 0.009666368)
-    series = multiply_add(fraction, series, 0.05550381)
-    series = multiply_add(fraction, series, 0.24022349)
-    series = multiply_add(fraction, series, 0.69314718)
-    return add_to_exponent(multiply_add(fraction, series, 1.0), rounded)
-
-
-@_helper
-def _exp2(power: Vector) -> Vector:
-    """For powers up to zero."""
-    power = at_least(power, LOWEST_POWER)
-    rounded = power + ROUNDER
-    return _exp2_of_parts(rounded, power - (rounded - ROUNDER))
-
-
-@_helper
-def _split_product(step: Vector, rate: Vector) -> tuple[Vector, Vector]:
-    rounded = multiply_add(step, rate, ROUNDER)
-    return rounded, multiply_add(step, rate, ROUNDER - rounded)
-
-
-@_helper
-def _exp_of_negated_magnitude(raw: Vector) -> Vector:
-    return _exp2(magnitude(raw) * -LOG2_E)
-
-
-@_helper
-def _softplus(raw: Vector, small: Vector) -> Vector:
-    """`small` is exp(-|raw|), here and in `_sigmoid`."""
-    ratio = small / (small + 2.0)  # log(1 + small) = 2 atanh(ratio), and ratio <= 1/3
-    square = ratio * ratio
-    series = multiply_add(square, 2 / 11, 2 / 9)
-    series = multiply_add(square, series, 2 / 7)
-    series = multiply_add(square, series, 2 / 5)
-    series = multiply_add(square, series, 2 / 3)
-    series = multiply_add(square, series, 2.0)
-    return multiply_add(ratio, series, where_negative(raw, 0.0, raw))
-
-
-@_helper
-def _sigmoid(raw: Vector, small: Vector) -> Vector:
-    return where_negative(raw, small, 1.0) / (small + 1.0)
-
-
-@_helper
+@inlined
 def _column(rows: Rows, image: int, route: int, block: int) -> Column:
     """The address of one block's first pixel, the stride between pixels, and the size of an item."""
     return rows.address + image * rows.batch + route * rows.route + block * LANES * rows.item, rows.pixel, rows.item
 
 
-@_helper
+@inlined
 def _at(column: Column, pixel: int) -> int:
     return column[0] + pixel * column[1]
 
 
-@_helper
+@inlined
 def _read(column: Column, pixel: int) -> Vector:
     return load(_at(column, pixel)) if column[2] == FLOAT else load_bfloat16(_at(column, pixel))
 
 
-@_helper
+@inlined
 def _prefetch_block(column: Column, pixel: int) -> None:
     prefetch(_at(column, pixel))
     prefetch(_at(column, pixel) + LANES * column[2] - 1)
 
 
-@_helper
+@inlined
 def _state_offset(n: int) -> int:
     return CHUNK * ROW + n // LINE * LINES + n % LINE * FLOAT
 
 
-@_helper
+@inlined
 def _start_route(job: Job, slots: Pointer, route: int, block: int) -> float:
     """Fill the states' slots. Returns the step below which no decay can underflow."""
     states = job.states
@@ -186,7 +141,7 @@ def _start_route(job: Job, slots: Pointer, route: int, block: int) -> float:
     return LOWEST_POWER / steepest
 
 
-@_helper
+@inlined
 def _gather_steps(job: Job, scratch: Pointer, pixels: int, visits: int, u: Column, delta: Column, limit: float) -> bool:
     """Returns whether every step is below the limit."""
     softplus = job.softplus
@@ -194,18 +149,18 @@ def _gather_steps(job: Job, scratch: Pointer, pixels: int, visits: int, u: Colum
         row, raw = scratch + t * ROW, _read(delta, load_index(pixels + t * INDEX))
         store(row + STEP, raw)
         if softplus:
-            store(row + DECAY, _exp_of_negated_magnitude(raw))
+            store(row + DECAY, exp_of_negated_magnitude(raw))
     gentle = True
     for t in range(visits):
         row = scratch + t * ROW
-        step = _softplus(load(row + STEP), load(row + DECAY)) if softplus else load(row + STEP)
+        step = softplus_of(load(row + STEP), load(row + DECAY)) if softplus else load(row + STEP)
         store(row + STEP, step)
         store(row + DRIVE, step * _read(u, load_index(pixels + t * INDEX)))
         gentle &= all_below(step, limit)
     return gentle
 
 
-@_helper
+@inlined
 def _gather_lines(job: Job, scratch: Pointer, pixels: int, visits: int, B: Column, C: Column) -> None:
     for n in range(0, job.states, LINE):
         lines = scratch + _state_offset(n)
@@ -215,21 +170,21 @@ def _gather_lines(job: Job, scratch: Pointer, pixels: int, visits: int, B: Colum
             copy_line(lines + t * LINE * FLOAT + C_LINE, _at(C, pixel) + n * FLOAT)
 
 
-@_helper
+@inlined
 def _fill_decays(scratch: Pointer, visits: int, rate: Vector, gentle: bool) -> None:
     """A loop of its own: joined to the recurrence, it runs out of registers and outgrows the scheduler's window."""
     if gentle:
         # Nothing needs a floor. Splitting one row ahead shortens each iteration's chain of dependencies.
-        rounded, fraction = _split_product(load(scratch + STEP), rate)
+        rounded, fraction = split_product(load(scratch + STEP), rate)
         for t in range(visits):
-            store(scratch + t * ROW + DECAY, _exp2_of_parts(rounded, fraction))
-            rounded, fraction = _split_product(load(scratch + (t + 1) * ROW + STEP), rate)
+            store(scratch + t * ROW + DECAY, exp2_of_parts(rounded, fraction))
+            rounded, fraction = split_product(load(scratch + (t + 1) * ROW + STEP), rate)
     else:
         for t in range(visits):
-            store(scratch + t * ROW + DECAY, _exp2(load(scratch + t * ROW + STEP) * rate))
+            store(scratch + t * ROW + DECAY, exp2(load(scratch + t * ROW + STEP) * rate))
 
 
-@_helper
+@inlined
 def _sweep(scratch: Pointer, visits: int, n: int, state: Vector) -> Vector:
     """Take state `n` through a chunk, adding its part of the output."""
     lines = scratch + _state_offset(n)
@@ -240,7 +195,7 @@ def _sweep(scratch: Pointer, visits: int, n: int, state: Vector) -> Vector:
     return state
 
 
-@_helper
+@inlined
 def _forward_route(job: Job, scratch: Pointer, image: int, route: int, block: int) -> None:
     u, delta = _column(job.u, image, route, block), _column(job.delta, image, route, block)
     B, C = _column(job.B, image, route, 0), _column(job.C, image, route, 0)
@@ -279,7 +234,7 @@ def _forward_route(job: Job, scratch: Pointer, image: int, route: int, block: in
             store(target, load(target) + output if adds_to_y else output)
 
 
-@_helper
+@inlined
 def _replay(scratch: Pointer, visits: int, n: int, state: Vector) -> None:
     """Take state `n` through a chunk again, keeping what `_unwind` needs. Y holds the output's gradient."""
     lines = scratch + _state_offset(n)
@@ -290,7 +245,7 @@ def _replay(scratch: Pointer, visits: int, n: int, state: Vector) -> None:
         store_float(line + GRAD_C_LINE, dot(state, load(row + Y)))
 
 
-@_helper
+@inlined
 def _unwind(scratch: Pointer, visits: int, n: int, rate: Vector, grad_state: Vector) -> tuple[Vector, Vector]:
     """Take the gradient of state `n` back through a chunk. Also returns the chunk's part of A's gradient."""
     lines = scratch + _state_offset(n)
@@ -307,7 +262,7 @@ def _unwind(scratch: Pointer, visits: int, n: int, rate: Vector, grad_state: Vec
     return grad_state, grad_A
 
 
-@_helper
+@inlined
 def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: int, group: int) -> None:
     u, delta = _column(job.u, image, route, block), _column(job.delta, image, route, block)
     B, C = _column(job.B, image, route, 0), _column(job.C, image, route, 0)
@@ -366,7 +321,7 @@ def _backward_route(job: Job, scratch: Pointer, image: int, route: int, block: i
             grad_step = multiply_add(grad_drive, _read(u, pixel), load(row + GRAD_STEP) * LN_2)
             if job.softplus:
                 raw = _read(delta, pixel)
-                grad_step = grad_step * _sigmoid(raw, _exp_of_negated_magnitude(raw))
+                grad_step = grad_step * sigmoid_of(raw, exp_of_negated_magnitude(raw))
             if grad_delta[2] == FLOAT:
                 store(_at(grad_delta, pixel), grad_step)
             else:

@@ -1,9 +1,7 @@
-"""The scan on the CPU: lays the tensors out for the Numba kernels, and compiles and launches those."""
+"""The scan on the CPU: lays the tensors out for the Numba kernels, and launches those."""
 
 import functools
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -12,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from remotedet.ops import scan_kernels, simd
+from remotedet.ops import scan_kernels
+from remotedet.ops.compilation import compile_worker
 from remotedet.ops.scan_kernels import CHUNK, JOB
 from remotedet.ops.simd import LANES, LINE
 from remotedet.ops.threads import run_on_threads
@@ -127,16 +126,4 @@ def _launch(worker: Callable[[Any], None], fields: dict[str, Any]) -> None:
             job[name] = (value.data_ptr(), value.stride(0) * item, route_stride * item, value.stride(-2) * item, item)
         else:
             job[name] = value.data_ptr() if isinstance(value, Tensor) else value
-    kernel = _compile(worker)
-    run_on_threads(kernel.address, job.ctypes.data, threads)
-
-
-@functools.cache
-def _compile(worker: Callable[[Any], None]) -> Any:
-    # Numba's cache watches only the worker's own file, and is filed under this name.
-    worker.__qualname__ = f"{worker.__name__}_{zlib.crc32(Path(simd.__file__).read_bytes()):08x}"
-    signature = numba.void(numba.types.CPointer(numba.from_dtype(JOB)))
-    try:
-        return numba.cfunc(signature, error_model="numpy", cache=True)(worker)
-    except (RuntimeError, OSError):  # There is nowhere to write the cache.
-        return numba.cfunc(signature, error_model="numpy")(worker)
+    run_on_threads(compile_worker(worker, JOB).address, job.ctypes.data, threads)
