@@ -16,13 +16,17 @@ __all__ = ["RemoteDet", "UserError", "__version__"]
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
 os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")  # libtiff warns of every GeoTIFF tag
-ULTRALYTICS_CAME_FIRST = "ultralytics" in sys.modules
+_USER_SET_THREADS = "OMP_NUM_THREADS" in os.environ and "ultralytics" not in sys.modules
 
 
 def __getattr__(name: str) -> Any:
     # Imported on demand, so that `remotedet --help` does not wait for torch.
     if name == "RemoteDet":
+        ultralytics_came_first = "ultralytics" in sys.modules and "remotedet.api" not in sys.modules
         from remotedet.api import RemoteDet
+        from remotedet.engine.hardware import lift_thread_limit
 
+        if ultralytics_came_first and not _USER_SET_THREADS:
+            lift_thread_limit()
         return RemoteDet
     raise AttributeError(f"module 'remotedet' has no attribute {name!r}")

@@ -44,17 +44,16 @@ class RemoteDet:
 
         parsed = parse_options(TrainOptions, options)
         with verbosity(parsed.verbose):
-            if parsed.resume is None:
+            if parsed.resume in (None, "False"):
                 trainer = training_run.new_run(self._model, options, str(self.path))
             elif parsed.resume != "True":
-                trainer = training_run.resumed_run(Path(parsed.resume), options)
+                trainer = training_run.resumed_run(Path(str(parsed.resume)), options)
             elif isinstance(self._model, Checkpoint):
                 trainer = training_run.resumed_run(self.path, options)
             else:
                 trainer = training_run.resumed_run(training_run.newest_last_checkpoint(parsed), options)
             trainer.run()
-            weights = trainer.folder / "weights"
-            self._open(weights / "best.pt" if (weights / "best.pt").exists() else weights / "last.pt")
+            self._open(trainer.folder / "weights" / "best.pt")
             LOGGER.info(f"Finished. The weights to use are {self.path}")
         return trainer.folder
 

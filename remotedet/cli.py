@@ -6,7 +6,7 @@ from dataclasses import fields
 
 from remotedet import __version__
 from remotedet.errors import UserError, did_you_mean
-from remotedet.options import VERB_OPTIONS, parse_values
+from remotedet.options import VERB_OPTIONS, canonical_name, parse_values
 
 USAGE = """\
 remotedet finds objects as oriented boxes in paired RGB and thermal aerial images.
@@ -57,17 +57,17 @@ def _run(arguments: list[str]) -> None:
     elif {"-h", "--help"} & set(arguments):
         print(verb_help(arguments[0]))
     else:
-        _run_verb(arguments[0], _split_options(arguments[1:]))
+        _run_verb(arguments[0], _split_options(arguments[0], arguments[1:]))
 
 
-def _split_options(words: list[str]) -> dict[str, str]:
+def _split_options(verb: str, words: list[str]) -> dict[str, str]:
     options: dict[str, str] = {}
     for word in words:
         name, equals, value = ("resume=True" if word == "resume" else word).partition("=")
         if not equals:
             raise UserError(f"'{word}' is not name=value. Put quotes around a glob or a path with spaces.")
-        if name == "scale" and not value.isalpha():
-            name = "zoom"
+        if name == "scale" and verb == "train":  # it may come twice: as a letter and as a number
+            name = canonical_name(name, value)
         if name in options:
             raise UserError(f"{name}= is given twice.")
         options[name] = value

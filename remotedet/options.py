@@ -30,6 +30,10 @@ def flag(value: Any) -> bool:
     return str(value).lower() in ("true", "1")
 
 
+def path_or_flag(value: Any) -> str:
+    return str(value).title() if str(value).lower() in ("true", "false") else path(value)
+
+
 def number(kind: type, low: float, high: float = math.inf) -> Parser:
     limits = f"from {low}" + (f" to {high}" if high < math.inf else " up")
 
@@ -117,7 +121,7 @@ class PredictOptions(DetectOptions):
     rgb: Any = option(None, source, "RGB file, folder or glob; in Python also a BGR array or a list")
     tir: Any = option(None, source, "thermal file, folder or glob; in Python also an array or a list")
     classes: tuple[int, ...] | None = option(None, class_list, "class numbers to keep (all)")
-    save: bool = option(True, flag, "write side-by-side pictures (in Python, only with project= or name=)")
+    save: bool = option(True, flag, "write side-by-side pictures with the other files")
     save_dota: bool = option(False, flag, "write dota/Task1_<class>.txt")
     stream: bool = option(False, flag, "in Python, yield results one at a time")
 
@@ -141,8 +145,8 @@ class TrainOptions(RunOptions, DataOptions):
     scale: str | None = option(None, text, "model size: n, s or m (the YAML's); a number means zoom=")
     modalities: tuple[str, ...] | None = option(None, modality_list, "rgb, tir or rgb,tir (all that the data has)")
     fusion: str | None = option(None, one_of("cfm", "biscan", "add"), "cfm, biscan or add (cfm)")
-    pretrained: str | None = option(None, path, "remotedet checkpoint whose matching weights start the run")
-    resume: str | None = option(None, path, "last.pt to go on from, or True for model= or the newest run")
+    pretrained: str | None = option(None, path_or_flag, "remotedet checkpoint whose matching weights start the run")
+    resume: str | None = option(None, path_or_flag, "last.pt to go on from, or True for model= or the newest run")
     epochs: int = option(100, count, "passes over the training set")
     patience: int = option(100, number(int, 0), "stop after this many epochs with no better score; 0 never stops")
     imgsz: tuple[int, int] = option((640, 640), image_size, "long side, or height,width")
@@ -185,7 +189,18 @@ VERB_OPTIONS: dict[str, type[RunOptions]] = {
     "predict": PredictOptions,
     "demo": RunOptions,
 }
+# Ultralytics options whose nearest name here would mislead.
+HINTS = {
+    "source": "Images go in rgb= and tir=.",
+    "half": "amp= sets the precision.",
+    "exist_ok": "An earlier run is never overwritten; resume= goes on with one.",
+}
 Options = TypeVar("Options", bound=RunOptions)
+
+
+def canonical_name(name: str, value: Any) -> str:
+    """A number for `scale` is the zoom gain, as in Ultralytics."""
+    return "zoom" if name == "scale" and str(value).lstrip("-.")[:1].isdigit() else name
 
 
 def parse_values(kind: type[RunOptions], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,12 +209,10 @@ def parse_values(kind: type[RunOptions], given: Mapping[str, Any]) -> dict[str, 
     values = {}
     for name, value in given.items():
         if name not in known:
-            raise UserError(f"Unknown option '{name}'. {did_you_mean(str(name), known)}")
-        if value is None or (name in ("pretrained", "resume") and str(value).lower() == "false"):
+            raise UserError(f"Unknown option '{name}'. {HINTS.get(name) or did_you_mean(str(name), known)}")
+        if value is None:
             continue
-        if name == "resume" and str(value).lower() == "true":
-            value = "True"
-        target = "zoom" if name == "scale" and not str(value).isalpha() else name
+        target = canonical_name(name, value)
         try:
             values[target] = known[target](value)
         except ValueError as error:
@@ -207,6 +220,5 @@ def parse_values(kind: type[RunOptions], given: Mapping[str, Any]) -> dict[str, 
     return values
 
 
-def parse_options(kind: type[Options], *layers: Mapping[str, Any]) -> Options:
-    """Later layers override earlier ones."""
-    return kind(**{name: value for layer in layers for name, value in parse_values(kind, layer).items()})
+def parse_options(kind: type[Options], given: Mapping[str, Any]) -> Options:
+    return kind(**parse_values(kind, given))

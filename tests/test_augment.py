@@ -44,6 +44,11 @@ def test_boxes_and_squares_turn_with_the_pixels(sides):
         assert points.mean(0) == pytest.approx(sample.boxes[0, :2], abs=0.35)
 
 
+def test_a_tiny_box_is_not_lost():
+    sample = augment([marked_frame([80, 64, 2.6, 1.3, 0])], (160, 128), BOTH, TrainOptions(), np.random.default_rng(0))
+    assert sample.boxes[:, 3].tolist() == [2]
+
+
 def test_a_cut_never_turns_the_angle():
     trimmed = trim_to_window(np.array([[2.0, 50, 30, 20, 0], [50, 50, 30, 20, 1]]), np.array([100, 100]))
     np.testing.assert_allclose(trimmed, [[8.5, 50, 17, 20, 0], [50, 50, 30, 20, 1]], atol=1e-6)

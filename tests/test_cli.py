@@ -32,6 +32,8 @@ def test_help_does_not_import_torch(arguments):
         ("train data=dronevehicle.yaml", "github.com/VisDrone/DroneVehicle"),
         ("train data=dronevehicle.yaml device=99", "device=99 is not available"),
         ("train resume=True", "no run to resume"),
+        ("train scale=n scale=0.1", "needs data="),
+        ("predict source=a.jpg", "rgb= and tir="),
         ("val", "needs model="),
         ("val model=cfm.yaml", "no trained weights"),
         ("predict model=best.pt rgb=a.jpg b.jpg", "quotes"),
@@ -48,8 +50,8 @@ def test_a_mistake_ends_in_one_message(line, message, capsys, monkeypatch):
 
 
 def test_scale_is_a_size_or_a_zoom():
-    options = parse_options(TrainOptions, {"scale": "n"}, {"scale": "0.1", "name": "007", "modalities": "tir,rgb"})
-    assert (options.scale, options.zoom, options.name, options.modalities) == ("n", 0.1, "007", ("rgb", "tir"))
+    options = parse_options(TrainOptions, {"scale": "0.1", "name": "007", "modalities": "tir,rgb"})
+    assert (options.scale, options.zoom, options.name, options.modalities) == (None, 0.1, "007", ("rgb", "tir"))
 
 
 @pytest.mark.parametrize("verb", VERB_OPTIONS)

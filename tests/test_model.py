@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from remotedet import UserError
 from remotedet.nn.anchors import fit_anchors
-from remotedet.nn.builder import build_detector
+from remotedet.nn.builder import build_detector, check_runs
 from remotedet.nn.csl import decode_angles, encode_angles, harmonic_emphasis
 from remotedet.nn.folding import fold_for_inference
 from remotedet.nn.fusion import CFM
@@ -149,9 +149,10 @@ def test_anchors_are_fitted_to_the_boxes():
         ([-1, 10**9, "C3", [64]], "limits"),
         ([-1, 1, "Conv", ["wide"]], "Row 1"),
         ("Conv", "Row 1"),
+        ([-1, 1, "Conv", [128, 6, 2]], "rows of the model do not"),
     ],
 )
 def test_a_bad_row_is_named(row, cause):
     good = architecture()
     with pytest.raises(UserError, match=cause):
-        build_detector(replace(good, backbone=[good.backbone[0], row, *good.backbone[2:]]))
+        check_runs(build_detector(replace(good, backbone=[good.backbone[0], row, *good.backbone[2:]])))

@@ -108,10 +108,41 @@ def test_a_run_resumes_after_its_data_has_moved_but_not_changed(tiny_run, tmp_pa
     last = RemoteDet().train(**tiny_run) / "weights/last.pt"
     moved = Path(shutil.move(tiny_run["data"].parent, tmp_path / "moved"))
     assert RemoteDet().train(resume=last, data=moved / "data.yaml").resolve() == last.parents[1].resolve()
-    for file in moved.glob("train/*/train00000.*"):
-        file.unlink()
+    (moved / "train/labels/train00000.txt").write_text("")
     with pytest.raises(UserError, match="data has changed"):
         RemoteDet().train(resume=last)
+
+
+def test_a_checkpoint_copied_out_of_its_run_resumes_in_a_new_folder(tiny_run):
+    original = RemoteDet().train(**tiny_run)
+    Path("mine/weights").mkdir(parents=True)
+    Path("mine/weights/best.pt").write_text("another model")
+    run = RemoteDet().train(resume=shutil.copy(original / "weights/last.pt", "mine/weights"), name="copy")
+    assert Path("mine/weights/best.pt").read_text() == "another model"
+    assert (run / "args.yaml").is_file()
+    assert_same_run(original, run)
+
+
+def test_resuming_by_name_takes_the_newest_run_of_that_name(tiny_run):
+    runs = [RemoteDet().train(**tiny_run, name=name, modalities="tir") for name in ("a", "a", "ab")]
+    assert RemoteDet().train(resume=True, name="a").resolve() == runs[1].resolve()
+    assert RemoteDet().train(resume=runs[0]).resolve() == runs[0].resolve()
+
+
+def test_training_further_keeps_the_checkpoints_options(tiny_run):
+    model = RemoteDet()
+    runs = model.train(**tiny_run, optimizer="AdamW", modalities="tir"), model.train(seed=5)
+    first, second = (yaml.safe_load((run / "args.yaml").read_text()) for run in runs)
+    assert {name for name in first if first[name] != second[name]} == {"model", "seed"}
+
+
+def test_shipped_data_is_found_again_from_another_folder(shared, monkeypatch, tmp_path):
+    monkeypatch.delenv("REMOTEDET_DATASETS", raising=False)
+    shutil.copytree(shared / "data/dronevehicle", "datasets/DroneVehicle")
+    model = RemoteDet()
+    model.train(data="dronevehicle.yaml", scale="n", imgsz=32, batch=4, epochs=1, modalities="tir", plots=False)
+    monkeypatch.chdir(tmp_path)
+    assert model.val(plots=False).per_class["car"]["objects"] > 100
 
 
 @pytest.mark.parametrize("as_model", [False, True])

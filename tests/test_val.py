@@ -62,4 +62,4 @@ def test_bf16_barely_moves_the_score(weights, monkeypatch):
     monkeypatch.setattr(hardware, "has_native_bf16", lambda device: True)  # emulated where it is not native
     exact, rounded = (RemoteDet(weights).val(amp=amp, batch=16, plots=False) for amp in (False, True))
     assert exact.map50_95 != rounded.map50_95
-    assert exact.map50 == pytest.approx(rounded.map50, abs=0.01)
+    assert exact.map50 == pytest.approx(rounded.map50, abs=0.005)

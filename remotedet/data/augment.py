@@ -10,7 +10,7 @@ from remotedet.data.letterbox import PAD_VALUE
 from remotedet.modalities import channel_slices
 from remotedet.options import TrainOptions
 
-MIN_SIDE = 2.0  # pixels
+MIN_SIDE = 2.0  # pixels; a thinner box is widened to this, since its overlap would be too brittle to learn from
 OBJECT_FOCUS = 0.5  # chance that a mosaic piece is cut around an object
 
 
@@ -82,8 +82,8 @@ def _warp(frame: Labelled, linear: np.ndarray, shift: np.ndarray, window: np.nda
     boxes = np.column_stack([centres, sides, np.arctan2(headings[:, 1], headings[:, 0])])
     shown = ((centres > 0) & (centres < window)).all(1)
     boxes = trim_to_window(boxes[shown], window)
-    large = (boxes[:, 2:4] >= MIN_SIDE).all(1)
-    return Labelled(np.atleast_3d(pixels), boxes[large], frame.classes[shown][large])
+    boxes[:, 2:4] = boxes[:, 2:4].clip(min=MIN_SIDE)
+    return Labelled(np.atleast_3d(pixels), boxes, frame.classes[shown])
 
 
 def trim_to_window(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:

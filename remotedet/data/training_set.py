@@ -1,6 +1,9 @@
 """Draws augmented training samples. Each depends only on seed, epoch and index, which makes resuming exact."""
 
+import os
+import zlib
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -27,12 +30,21 @@ class TrainingSet:
         self._cache: dict[int, Labelled] = {}
         self._gains, sizes = self._measure()
         width, height = np.max(sizes, axis=0)
-        self.canvas = round_up(int(width), stride), round_up(int(height), stride)
+        # Batch norm needs more than one value a channel, even in a batch of one.
+        self.canvas = max(round_up(int(width), stride), 2 * stride), round_up(int(height), stride)
         needed = len(samples) * width * height * sum(CHANNELS[modality] for modality in modalities)
         self._caching = needed <= AUTO_CACHE_BYTES if options.cache == "auto" else options.cache != "False"
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    @cached_property
+    def label_checksum(self) -> int:
+        checksum = 0
+        for sample in self.samples:
+            corners, classes = sample.labels.corners.round(2).astype("<f4"), sample.labels.classes.astype("<i4")
+            checksum = zlib.crc32(os.fsencode(sample.name) + corners.tobytes() + classes.tobytes(), checksum)
+        return checksum
 
     def box_sides(self) -> np.ndarray:
         """Every box's long and short side, in network pixels."""

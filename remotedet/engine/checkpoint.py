@@ -60,6 +60,8 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
             f"{path} has checkpoint format {content.get('format_version')}, and this remotedet reads format "
             f"{FORMAT_VERSION}. Upgrade remotedet."
         )
+    if content.get("thermal_window") != WINDOW:
+        raise UserError(f"{path} was trained with another thermal contrast window than this remotedet applies.")
     try:
         architecture = Architecture(**content["architecture"])
         return Checkpoint(architecture, content["weights"], content["border"], content["options"], content["training"])

@@ -10,7 +10,6 @@ from functools import cache
 import psutil
 import torch
 
-from remotedet import ULTRALYTICS_CAME_FIRST
 from remotedet.errors import UserError
 from remotedet.options import RunOptions
 
@@ -31,17 +30,19 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     @contextmanager
-    def using_threads(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         try:
             yield
+        except torch.OutOfMemoryError as error:
+            raise UserError(f"{self.device} ran out of memory. Lower batch= or imgsz=.") from error
         finally:
             torch.set_num_threads(before)
 
 
 def select_hardware(options: RunOptions) -> Hardware:
-    _tune_process()
+    _keep_freed_memory()
     device = _select_device(options.device)
     return Hardware(device, options.threads or torch.get_num_threads(), options.amp and has_native_bf16(device))
 
@@ -66,11 +67,14 @@ def _select_device(name: str | None) -> torch.device:
     raise UserError(f"device={name} is not available. Choose one of: {', '.join(present)}.")
 
 
-@cache
-def _tune_process() -> None:
-    if ULTRALYTICS_CAME_FIRST and torch.get_num_threads() == 1:
-        # Imported before torch, Ultralytics limits it to one thread.
+def lift_thread_limit() -> None:
+    """Imported before torch, Ultralytics limits it to one thread."""
+    if torch.get_num_threads() == 1:
         torch.set_num_threads(psutil.cpu_count(logical=False) or 1)
+
+
+@cache
+def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default every large tensor is mapped afresh, and the page faults cost about a fifth of a step.
         libc = ctypes.CDLL(None)

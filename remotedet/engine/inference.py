@@ -79,7 +79,7 @@ class Inference:
     @torch.inference_mode()
     def _run_network(self, group: list[_Prepared], min_confidence: float) -> None:
         started = time.perf_counter()
-        with self.hardware.using_threads():
+        with self.hardware.in_use():
             with self.hardware.autocast():
                 maps = self.network(to_input([item.pixels for item in group], self.hardware.device))
             for item, candidates in zip(group, self.network.head(maps, min_confidence), strict=True):

@@ -77,10 +77,14 @@ class Trainer:
         self.average.updates = state["average_updates"]
         self.optimizer.load_state_dict(state["optimizer"])
         self.progress = Progress(**state["progress"])
+        best = self.folder / "weights" / "best.pt"
+        if self.progress.best_epoch and not best.exists():  # it stayed behind with the original run
+            self.progress.best_fitness = 0.0
+            save_checkpoint(self._checkpoint(None), best)
 
     def run(self) -> None:
         progress = self.progress
-        with self.hardware.using_threads():
+        with self.hardware.in_use():
             self._save_last()
             while not progress.finished:
                 self._train_epoch()
@@ -175,7 +179,7 @@ class Trainer:
             "optimizer": self.optimizer.state_dict(),
             "average_updates": self.average.updates,
             "progress": asdict(self.progress),
-            "samples": len(self.training_set),
+            "label_checksum": self.training_set.label_checksum,
         }
         save_checkpoint(self._checkpoint(state), self.folder / "weights" / "last.pt")
 

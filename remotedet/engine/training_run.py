@@ -1,5 +1,6 @@
 """Sets a training run up, new or resumed: settles the options, reads the data and builds the model."""
 
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,23 +18,21 @@ from remotedet.engine.validator import LabelledSplit, load_labelled_split
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.nn.anchors import fit_anchors
-from remotedet.nn.builder import build_detector
+from remotedet.nn.builder import build_detector, check_runs
 from remotedet.nn.detector import Detector
 from remotedet.nn.model_file import ModelFile
-from remotedet.options import TrainOptions, parse_options, parse_values
+from remotedet.options import TrainOptions, parse_values
+from remotedet.yaml_file import find_yaml, shipped_folder
 
 # What may differ when a run is resumed: where it runs and where its data now lies.
 RESUMABLE_CHANGES = {"resume", "data", "path", "device", "threads", "workers", "cache", "amp", "verbose", "plots"}
+# What belongs to one run, and is not handed on to a run that starts from its checkpoint.
+NOT_INHERITED = {"project", "name", "pretrained", "resume", "device", "threads", "workers", "verbose"}
 
 
 def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: str) -> Trainer:
-    if isinstance(model, ModelFile):
-        options = parse_options(TrainOptions, model.recipe, given)
-    else:
-        built = model.architecture
-        options = parse_options(TrainOptions, {"modalities": built.modalities, "fusion": built.fusion}, given)
-        if options.scale not in (None, built.scale):
-            raise UserError(f"scale={options.scale} does not fit {model_name}, which has scale {built.scale}.")
+    chosen = parse_values(TrainOptions, given)
+    options = TrainOptions(**(model.recipe if isinstance(model, ModelFile) else _inherited(model, chosen)) | chosen)
     if options.data is None:
         raise UserError("train needs data=, a data YAML such as dronevehicle.yaml.")
     hardware = select_hardware(options)
@@ -42,6 +41,8 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     if isinstance(model, ModelFile):
         architecture = model.architecture(options.scale, modalities, fusion, spec.names)
     else:
+        if options.scale != model.architecture.scale:
+            raise UserError(f"scale={options.scale} does not fit {model_name}, of scale {model.architecture.scale}.")
         architecture = replace(model.architecture, modalities=modalities, fusion=fusion, names=spec.names)
     options = replace(
         _with_data(options, spec),
@@ -52,21 +53,23 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     )
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
-    start = load_checkpoint(options.pretrained) if options.pretrained else model
-    if isinstance(start, Checkpoint):
+    check_runs(detector)
+    if options.pretrained == "True" and isinstance(model, ModelFile):
+        raise UserError("No trained weights ship with remotedet: give pretrained= the path of a checkpoint.")
+    start = model if options.pretrained in (None, "True", "False") else load_checkpoint(str(options.pretrained))
+    if isinstance(start, Checkpoint) and options.pretrained != "False":
         _load_matching_weights(detector, start)
     training_set, val_split = _read_data(spec, detector, options)
     fit_anchors(detector.head, torch.from_numpy(training_set.box_sides()))
 
-    folder = create_run_folder("train", options)
-    (folder / "weights").mkdir()
-    arguments = yaml.safe_dump({"model": model_name, **asdict(options)}, sort_keys=False, allow_unicode=True)
-    (folder / "args.yaml").write_text(arguments, encoding="utf-8")
+    folder = _new_folder(options, model_name)
     _announce(detector, training_set, hardware, folder)
     return Trainer(detector, training_set, val_split, options, hardware, folder)
 
 
 def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
+    if last.is_dir():
+        last = last / "weights" / "last.pt"
     checkpoint = load_checkpoint(last)
     state = checkpoint.training
     if state is None:
@@ -75,46 +78,66 @@ def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
     for name, value in changes.items():
         if name not in RESUMABLE_CHANGES | {"project", "name"} and value != stored.get(name):
             raise UserError(
-                f"{name}={given.get(name, value)} differs from the run being resumed ({stored.get(name)}). "
+                f"{name}={value} differs from the run being resumed ({stored.get(name)}). "
                 f"To train further with other options, start a new run with model={last}."
             )
-    if "data" in changes and Path(changes["data"]).name != Path(stored["data"]).name:
-        stored.pop("path", None)
-    options = replace(TrainOptions(**stored | changes), resume=None)
+    options = replace(TrainOptions(**_without_stale_root(stored, changes) | changes), resume=None)
     hardware = select_hardware(options)
     spec = load_data_spec(str(options.data), options.path)
     options = _with_data(options, spec)
     detector = checkpoint.build()
     training_set, val_split = _read_data(spec, detector, options)
-    if spec.names != checkpoint.architecture.names or len(training_set) != state["samples"]:
+    if training_set.label_checksum != state["label_checksum"]:
         raise UserError(
-            f"The data has changed: {last} was training on {state['samples']} images of "
-            f"{list(checkpoint.architecture.names)}, and {spec.file} has {len(training_set)} of {list(spec.names)}."
+            f"The data has changed: the training images or labels of {spec.file} are not those that {last} was "
+            f"training on. To train on them, start a new run with model={last}."
         )
-    if last.absolute().parent.name == "weights":
-        folder = last.absolute().parent.parent
-    else:  # a checkpoint copied out of its run
-        folder = create_run_folder("train", options)
-        (folder / "weights").mkdir()
+    run = last.absolute().parents[1] if last.absolute().match("weights/last.pt") else None
+    # A checkpoint copied out of its run must not write over the files around it.
+    folder = run if run and (run / "args.yaml").is_file() else _new_folder(options, str(last))
     trainer = Trainer(detector, training_set, val_split, options, hardware, folder)
     trainer.restore(checkpoint, state)
     _announce(detector, training_set, hardware, folder)
-    LOGGER.info(f"Resuming after {len(trainer.progress.history)} of {options.epochs} epochs.")
+    done = f"{len(trainer.progress.history)} of {options.epochs} epochs"
+    LOGGER.info(f"This run had finished, after {done}." if trainer.progress.finished else f"Resuming after {done}.")
     return trainer
 
 
 def newest_last_checkpoint(options: TrainOptions) -> Path:
     project = project_folder("train", options.project)
-    runs = [project / options.name] if options.name else project.glob("*")
-    found = [run / "weights" / "last.pt" for run in runs if (run / "weights" / "last.pt").is_file()]
+    # A name that was taken got a number.
+    named = re.compile(re.escape(options.name) + r"\d*" if options.name else ".*")
+    found = [last for last in project.glob("*/weights/last.pt") if named.fullmatch(last.parents[1].name)]
     if not found:
         raise UserError(f"There is no run to resume in {project / (options.name or '')}. Give resume=PATH/last.pt.")
     return max(found, key=lambda path: path.stat().st_mtime)
 
 
+def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]:
+    dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
+    stored = parse_values(TrainOptions, checkpoint.options)
+    return _without_stale_root({name: value for name, value in stored.items() if name not in dropped}, chosen)
+
+
+def _without_stale_root(stored: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """The stored `path` is the root of the stored data YAML, and of no other."""
+    same = "data" not in chosen or find_yaml(chosen["data"], "remotedet.data_yaml").absolute() == Path(stored["data"])
+    return stored if same else stored | {"path": None}
+
+
 def _with_data(options: TrainOptions, spec: DataSpec) -> TrainOptions:
     """Absolute paths, so that val and resume find the data from any folder."""
-    return replace(options, data=str(spec.file.absolute()), path=options.path and str(Path(options.path).absolute()))
+    # A shipped YAML does not say where its data is: that depends on the working directory.
+    shipped = spec.file.absolute().parent == shipped_folder("remotedet.data_yaml")
+    return replace(options, data=str(spec.file.absolute()), path=str(spec.root) if shipped or options.path else None)
+
+
+def _new_folder(options: TrainOptions, model_name: str) -> Path:
+    folder = create_run_folder("train", options)
+    (folder / "weights").mkdir()
+    arguments = yaml.safe_dump({"model": model_name, **asdict(options)}, sort_keys=False, allow_unicode=True)
+    (folder / "args.yaml").write_text(arguments, encoding="utf-8")
+    return folder
 
 
 def _read_data(spec: DataSpec, detector: Detector, options: TrainOptions) -> tuple[TrainingSet, LabelledSplit | None]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from remotedet.data.labels.collector import class_key
 from remotedet.data.spec import DataSpec
 from remotedet.data.splits import Sample, label_set, load_split
 from remotedet.engine.inference import Detections, Inference
@@ -36,8 +37,8 @@ def load_labelled_split(spec: DataSpec, name: str, modalities: tuple[str, ...], 
 
 def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
     """The data's class number for each class of the model that it shares, by name."""
-    numbers = {name.casefold(): index for index, name in enumerate(spec.names)}
-    shared = {index: numbers[name.casefold()] for index, name in enumerate(model_names) if name.casefold() in numbers}
+    numbers = {class_key(name): index for index, name in enumerate(spec.names)}
+    shared = {index: numbers[class_key(name)] for index, name in enumerate(model_names) if class_key(name) in numbers}
     if not shared:
         raise UserError(f"The model detects {list(model_names)}, but {spec.file} has {list(spec.names)}.")
     if unknown := [name for index, name in enumerate(spec.names) if index not in shared.values()]:

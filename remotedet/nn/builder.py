@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 from ultralytics.nn.modules import C3, SPPF, Concat, Conv
 
@@ -87,6 +88,21 @@ def build_detector(architecture: Architecture) -> Detector:
     detector = Detector(architecture, layers[:split], layers[split:-1], layers[-1], sources, stride)
     adopt_conv_blocks(detector)
     return detector
+
+
+@torch.no_grad()
+def check_runs(detector: Detector) -> None:
+    """Rows can build and still not fit together, as when a kernel's padding leaves a map one pixel short."""
+    channels = sum(CHANNELS[modality] for modality in detector.architecture.modalities)
+    side = 2 * detector.stride
+    try:
+        maps = detector.eval()(torch.zeros(1, channels, side, side))
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"The rows of the model do not fit together: {error}") from error
+    if [features.shape[1] * level.stride for features, level in zip(maps, detector.head.each_level(), strict=True)] != [
+        side
+    ] * len(maps):
+        raise UserError("The rows of the model do not keep their strides. Check each kernel's padding.")
 
 
 @contextmanager

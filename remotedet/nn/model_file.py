@@ -7,6 +7,7 @@ from typing import Any
 
 from remotedet.errors import UserError, did_you_mean
 from remotedet.nn.detector import Architecture
+from remotedet.options import TrainOptions, parse_values
 from remotedet.yaml_file import find_yaml, read_yaml
 
 KEYS = {"scale": str, "scales": dict, "backbone": list, "head": list, "recipe": dict}
@@ -20,7 +21,10 @@ class ModelFile:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return self.content.get("recipe", {})
+        try:
+            return parse_values(TrainOptions, self.content.get("recipe", {}))
+        except UserError as error:
+            raise UserError(f"{self.path}, in 'recipe': {error}") from None
 
     def architecture(
         self, scale: str | None, modalities: Sequence[str], fusion: str, names: Sequence[str]
