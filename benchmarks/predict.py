@@ -21,7 +21,9 @@ from remotedet.nn.model_file import read_model_file
 def untrained_checkpoint(scale: str, folder: Path) -> Path:
     """The network's time does not depend on its weights."""
     architecture = read_model_file("cfm.yaml").architecture(scale, ("rgb", "tir"), "cfm", list("abcde"))
-    checkpoint = Checkpoint(architecture, build_detector(architecture).state_dict(), 100, {"imgsz": (640, 640)})
+    checkpoint = Checkpoint(
+        architecture, build_detector(architecture).state_dict(), 100, (512, 640), {"imgsz": (640, 640), "gt": "tir"}
+    )
     save_checkpoint(checkpoint, folder / f"{scale}.pt")
     return folder / f"{scale}.pt"
 

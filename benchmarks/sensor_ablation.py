@@ -11,8 +11,8 @@ import numpy as np
 from remotedet.data.spec import load_data_spec
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.engine.hardware import select_hardware
-from remotedet.engine.inference import Inference
 from remotedet.engine.progress import verbosity
+from remotedet.engine.torch_runtime import TorchRuntime
 from remotedet.engine.validator import LabelledSplit, load_labelled_split, validate
 from remotedet.options import ValOptions
 
@@ -30,12 +30,12 @@ def main() -> None:
     parser.add_argument("data")
     arguments = parser.parse_args()
     checkpoint, options = load_checkpoint(arguments.weights), ValOptions()
-    inference = Inference(checkpoint.build(), select_hardware(options), checkpoint.options["imgsz"], checkpoint.border)
+    runtime = TorchRuntime(checkpoint.build(), checkpoint.card, select_hardware(options))
     with verbosity(False), tempfile.TemporaryDirectory() as folder:
         whole = load_labelled_split(load_data_spec(arguments.data), "val", ("rgb", "tir"), checkpoint.options["gt"])
         splits = {"both": whole} | {f"{name} black": blanked(whole, name, Path(folder)) for name in ("rgb", "tir")}
         for label, split in splits.items():
-            print(f"{label}: AP50 {validate(inference, split, options).map50:.4f} (polygon IoU, area rule)")
+            print(f"{label}: AP50 {validate(runtime, split, options).map50:.4f} (polygon IoU, area rule)")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ __all__ = ["RemoteDet", "UserError", "__version__"]
 # Ultralytics reads these as it is imported; without them it probes the network and may run pip.
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report its use to its maker
 os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")  # libtiff warns of every GeoTIFF tag
 _USER_SET_THREADS = "OMP_NUM_THREADS" in os.environ and "ultralytics" not in sys.modules
 

@@ -7,22 +7,24 @@ from typing import Any
 import torch  # noqa: F401 - before Ultralytics, which would otherwise limit it to one thread
 from ultralytics.engine.results import Results
 
-from remotedet.data.spec import load_data_spec
+from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.engine import predictor
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
-from remotedet.engine.hardware import select_hardware
-from remotedet.engine.inference import Inference
+from remotedet.engine.hardware import Hardware, select_hardware
 from remotedet.engine.progress import verbosity
 from remotedet.engine.run_folder import create_run_folder
+from remotedet.engine.runtime import ModelCard, Runtime
+from remotedet.engine.torch_runtime import TorchRuntime
 from remotedet.errors import UserError
+from remotedet.export.exported import Exported, read_export
 from remotedet.log import LOGGER
 from remotedet.metrics import Scores
 from remotedet.nn.model_file import ModelFile, read_model_file
-from remotedet.options import PredictOptions, RunOptions, TrainOptions, ValOptions, parse_options
+from remotedet.options import ExportOptions, PredictOptions, RunOptions, TrainOptions, ValOptions, parse_options
 
 
 class RemoteDet:
-    """A model YAML to train, or a checkpoint to validate, predict with or train further.
+    """A model YAML to train, a checkpoint for every verb, or an export to validate and predict with.
 
     Options are those of `remotedet VERB --help`. A mistake in them or in the data raises `UserError`.
     """
@@ -32,17 +34,19 @@ class RemoteDet:
 
     @property
     def names(self) -> dict[int, str]:
-        return dict(enumerate(self._checkpoint().architecture.names))
+        return dict(enumerate(self._card().names))
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        return self._checkpoint().architecture.modalities
+        return self._card().modalities
 
     def train(self, **options: Any) -> Path:
         """Returns the run's folder. This object then holds the run's best weights."""
         from remotedet.engine import training_run  # its imports would slow the start of a prediction
 
         parsed = parse_options(TrainOptions, options)
+        if isinstance(self._model, Exported):
+            raise UserError(f"{self.path} is an export, which cannot be trained. Use the checkpoint that it came from.")
         with verbosity(parsed.verbose):
             if parsed.resume in (None, "False"):
                 trainer = training_run.new_run(self._model, options, str(self.path))
@@ -60,14 +64,14 @@ class RemoteDet:
     def val(self, **options: Any) -> Scores:
         from remotedet.engine import validator
 
-        parsed, trained = parse_options(ValOptions, options), self._checkpoint().options
+        parsed = parse_options(ValOptions, options)
         with verbosity(parsed.verbose):
-            inference = self._inference_on(parsed)
-            root = parsed.path or (None if parsed.data else trained["path"])
-            spec = load_data_spec(parsed.data or trained["data"], root)
-            split = validator.load_labelled_split(spec, parsed.split, self.modalities, parsed.gt or trained["gt"])
+            runtime = self._runtime_on(parsed)
+            split = validator.load_labelled_split(
+                self._data(parsed), parsed.split, self.modalities, parsed.gt or runtime.card.gt
+            )
             folder = create_run_folder("val", parsed)
-            scores = validator.validate(inference, split, parsed, folder)
+            scores = validator.validate(runtime, split, parsed, folder)
             LOGGER.info(f"{scores.table()}\nResults are in {folder}")
         return scores
 
@@ -78,22 +82,55 @@ class RemoteDet:
         """
         parsed = parse_options(PredictOptions, {"rgb": rgb, "tir": tir, **options})
         write = bool(parsed.project or parsed.name or parsed.save_dota or (parsed.save and "save" in options))
-        results = predictor.predict(self._inference_on(parsed), parsed, write)
+        results = predictor.predict(self._runtime_on(parsed), parsed, write)
         return results if parsed.stream else list(results)
 
-    def _open(self, path: Path) -> None:
-        is_yaml = path.suffix.lower() in (".yaml", ".yml")
-        self._model: ModelFile | Checkpoint = read_model_file(path) if is_yaml else load_checkpoint(path)
-        self.path = path
-        self._inference: Inference | None = None
+    def export(self, **options: Any) -> Path:
+        """Writes the export beside the checkpoint, and returns its path."""
+        from remotedet.engine.exporter import export
 
-    def _checkpoint(self) -> Checkpoint:
+        parsed = parse_options(ExportOptions, options)
         if not isinstance(self._model, Checkpoint):
+            raise UserError(f"export needs a checkpoint, such as a run's best.pt, and {self.path} is not one.")
+        with verbosity(parsed.verbose):
+            return export(self._model, self.path, parsed, self._data(parsed) if parsed.int8 else None)
+
+    def _open(self, path: Path) -> None:
+        suffix = path.suffix.lower()
+        self._model: ModelFile | Checkpoint | Exported
+        if suffix in (".yaml", ".yml"):
+            self._model = read_model_file(path)
+        else:
+            self._model = read_export(path) if suffix in (".onnx", ".xml") or path.is_dir() else load_checkpoint(path)
+        self.path = path
+        self._runtime: tuple[Hardware, Runtime] | None = None
+
+    def _trained(self) -> Checkpoint | Exported:
+        if isinstance(self._model, ModelFile):
             raise UserError(f"{self.path} has no trained weights. Train it first, and use the run's best.pt.")
         return self._model
 
-    def _inference_on(self, options: RunOptions) -> Inference:
-        checkpoint, hardware = self._checkpoint(), select_hardware(options)
-        if self._inference is None or self._inference.hardware != hardware:
-            self._inference = Inference(checkpoint.build(), hardware, checkpoint.options["imgsz"], checkpoint.border)
-        return self._inference
+    def _card(self) -> ModelCard:
+        return self._trained().card
+
+    def _data(self, options: ValOptions | ExportOptions) -> DataSpec:
+        if options.data:
+            return load_data_spec(options.data, options.path)
+        if not isinstance(self._model, Checkpoint):
+            raise UserError("An export does not record its data set: give data=.")
+        return load_data_spec(self._model.options["data"], options.path or self._model.options["path"])
+
+    def _runtime_on(self, options: RunOptions) -> Runtime:
+        model, hardware = self._trained(), select_hardware(options)
+        if isinstance(model, Exported) and options.device and hardware.device.type != "cpu":
+            raise UserError(
+                f"remotedet runs an export on the CPU only. For device={options.device}, use the checkpoint."
+            )
+        if self._runtime is None or self._runtime[0] != hardware:
+            runtime = (
+                model.runtime(hardware.threads)
+                if isinstance(model, Exported)
+                else TorchRuntime(model.build(), model.card, hardware)
+            )
+            self._runtime = hardware, runtime
+        return self._runtime[1]

@@ -15,12 +15,14 @@ remotedet finds objects as oriented boxes in paired RGB and thermal aerial image
   remotedet train   model=cfm.yaml data=dronevehicle.yaml [scale=n|s|m] [epochs=100] [resume=True]
   remotedet val     model=best.pt data=dronevehicle.yaml [split=val]
   remotedet predict model=best.pt rgb=PATH tir=PATH [conf=0.25] [save_dota=True]
+  remotedet export  model=best.pt [format=onnx|openvino] [imgsz=512,640] [dynamic=True]
 
 `remotedet VERB --help` lists a verb's options; `remotedet --version` prints the version."""
 MODEL_HELP = {
     "train": "model YAML, or a checkpoint to train further (cfm.yaml)",
-    "val": "checkpoint",
-    "predict": "checkpoint",
+    "val": "checkpoint or export",
+    "predict": "checkpoint or export",
+    "export": "checkpoint",
 }
 
 

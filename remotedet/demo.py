@@ -42,5 +42,6 @@ def run_demo(**options: Any) -> Path:
         model.val(**shared | {"name": "val"})
         unseen = data.parent / "val"
         model.predict(unseen / "rgb", unseen / "tir", **shared | {"name": "predict", "verbose": False})
+        model.export(verbose=parsed.verbose)
         LOGGER.info(f"The pictures, RGB beside thermal, are in {(folder / 'predict').absolute()}")
     return folder

@@ -183,10 +183,26 @@ class TrainOptions(RunOptions, DataOptions):
     tir_contrast: float = option(0.3, share, "thermal gain and gamma jitter")
 
 
-VERB_OPTIONS: dict[str, type[RunOptions]] = {
+@dataclass(frozen=True)
+class ExportOptions:
+    format: str = option("onnx", one_of("onnx", "openvino"), "onnx or openvino")
+    imgsz: tuple[int, int] | None = option(None, image_size, "input side, or height,width (the training samples')")
+    dynamic: bool = option(False, flag, "leave batch, height and width free")
+    int8: bool = option(False, flag, "with openvino: quantise, calibrated on the train split of data=")
+    data: str | None = option(None, path, "data YAML for int8 (the checkpoint's)")
+    path: str | None = option(None, path, "root folder of that data, in place of the YAML's")
+    verbose: bool = option(True, flag, "progress bars and summaries")
+
+    def __post_init__(self) -> None:
+        if self.int8 and self.format != "openvino":
+            raise UserError("int8=True needs format=openvino.")
+
+
+VERB_OPTIONS: dict[str, type[Any]] = {
     "train": TrainOptions,
     "val": ValOptions,
     "predict": PredictOptions,
+    "export": ExportOptions,
     "demo": RunOptions,
 }
 # Ultralytics options whose nearest name here would mislead.
@@ -195,7 +211,7 @@ HINTS = {
     "half": "amp= sets the precision.",
     "exist_ok": "An earlier run is never overwritten; resume= goes on with one.",
 }
-Options = TypeVar("Options", bound=RunOptions)
+Options = TypeVar("Options")
 
 
 def canonical_name(name: str, value: Any) -> str:
@@ -203,7 +219,7 @@ def canonical_name(name: str, value: Any) -> str:
     return "zoom" if name == "scale" and str(value).lstrip("-.")[:1].isdigit() else name
 
 
-def parse_values(kind: type[RunOptions], given: Mapping[str, Any]) -> dict[str, Any]:
+def parse_values(kind: type[Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Checks options given as Python values or as command-line text. None stands for the default."""
     known = {entry.name: entry.metadata["parse"] for entry in fields(kind)}
     values = {}

@@ -56,4 +56,4 @@ def test_scale_is_a_size_or_a_zoom():
 
 @pytest.mark.parametrize("verb", VERB_OPTIONS)
 def test_every_verb_lists_its_options(verb):
-    assert "device=" in verb_help(verb)
+    assert "verbose=True" in verb_help(verb)

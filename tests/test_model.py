@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from remotedet import UserError
 from remotedet.nn.anchors import fit_anchors
 from remotedet.nn.builder import build_detector, check_runs
-from remotedet.nn.csl import decode_angles, encode_angles, harmonic_emphasis
+from remotedet.nn.csl import bin_offsets, decode_angles, encode_angles, harmonic_emphasis
 from remotedet.nn.folding import fold_for_inference
 from remotedet.nn.fusion import CFM
 from remotedet.nn.loss import CSLLoss, assign_slots
@@ -118,8 +118,16 @@ def test_angle_labels_overlap_across_the_wrap():
 
 def test_angles_decode_finer_than_a_bin():
     degrees = torch.linspace(-90, 90, 1001)
-    decoded = decode_angles(torch.logit(0.9 * encode_angles(degrees.deg2rad(), 180, 2, 90), eps=1e-9)).rad2deg()
-    assert ((decoded - degrees + 90) % 180 - 90).abs().max() < 0.05
+    decoded = decode_angles(
+        torch.logit(0.9 * encode_angles(degrees.deg2rad(), 180, 2, 90), eps=1e-9), bin_offsets(180)
+    ).rad2deg()
+    assert ((decoded - degrees + 90) % 180 - 90).abs().max() < 0.1
+
+
+def test_a_square_decodes_to_one_of_its_two_peaks():
+    peaks = encode_angles(torch.tensor([20.0, -70.0]).deg2rad(), 180, 5, 90)
+    logits = torch.logit(0.41 * peaks[0] + 0.4 * peaks[1], eps=1e-9)
+    assert decode_angles(logits, bin_offsets(180)).rad2deg().item() == pytest.approx(20, abs=0.01)
 
 
 def test_harmonic_emphasis_loses_no_bin():

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 
 from remotedet import RemoteDet, UserError
 
+TINY = Path(__file__).parent / "fixtures/format1/last.pt"
 # The hook refuses each attempt before it is made, and the exit code reports it even if the caller hides the error.
 WATCHED_RUN = """
 import sys
@@ -32,6 +34,9 @@ model = RemoteDet()
 model.train(data=sys.argv[1] + "/data.yaml", scale="n", imgsz=64, epochs=1)
 model.val()
 model.predict(sys.argv[1] + "/val/rgb", sys.argv[1] + "/val/tir", save=True)
+if sys.argv[2] == "remotedet first":
+    RemoteDet(sys.argv[3]).export(format="openvino", int8=True, data=sys.argv[1] + "/data.yaml")
+    assert __import__("os").environ["ORT_DISABLE_TELEMETRY"] == "1"  # its native code is out of the hook's sight
 sys.exit(repr(attempts) if attempts else 0)
 """
 
@@ -44,10 +49,10 @@ def snapshot(folder):
 def test_no_connection_is_attempted_and_the_data_is_untouched(tiny_data, tmp_path, order):
     before = snapshot(tiny_data.parent)
     # Ultralytics turns its analytics off when it sees these.
-    hidden = ("PYTEST", "YOLO_", "GITHUB_", "OMP_NUM_THREADS")
+    hidden = ("PYTEST", "YOLO_", "GITHUB_", "ORT_", "CI", "OMP_NUM_THREADS")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     environment |= {"YOLO_CONFIG_DIR": str(tmp_path), "ULTRALYTICS_API_KEY": "not-a-key"}
-    command = [sys.executable, "-c", WATCHED_RUN, tiny_data.parent, order]
+    command = [sys.executable, "-c", WATCHED_RUN, tiny_data.parent, order, shutil.copy(TINY, "tiny.pt")]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert snapshot(tiny_data.parent) == before

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from remotedet import RemoteDet
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format1"  # a very small model, stopped early on synthetic pairs
 
 
-def test_format_1_predicts_as_it_did():
+@pytest.mark.parametrize("name", ["last.pt", "last.onnx"])
+def test_format_1_predicts_as_it_did(name):
     sources = [FORMAT_1 / "data/train" / modality / "train00000.png" for modality in ("rgb", "tir")]
-    (result,) = RemoteDet(FORMAT_1 / "last.pt").predict(*sources, conf=0, max_det=3, amp=False)
+    (result,) = RemoteDet(FORMAT_1 / name).predict(*sources, conf=0, max_det=3, amp=False)
     np.testing.assert_allclose(result.obb.data, np.loadtxt(FORMAT_1 / "detections.txt"), rtol=1e-3, atol=1e-3)
 
 

@@ -75,9 +75,9 @@ def test_early_stopping_keeps_the_best_epoch(tiny_run, monkeypatch):
 
     seen = []
 
-    def scripted(inference, *arguments):
-        seen.append(inference.network.head.state_dict())
-        result = validate(inference, *arguments)
+    def scripted(runtime, *arguments):
+        seen.append(runtime.network.head.state_dict())
+        result = validate(runtime, *arguments)
         object.__setattr__(result, "map50_95", next(scores))
         return result
 

@@ -27,7 +27,7 @@ def round_up(side: int, stride: int) -> int:
     return -(-side // stride) * stride
 
 
-def pad(pixels: np.ndarray, stride: int) -> np.ndarray:
-    """Pads the right and the bottom to whole strides, which leaves coordinates as they are."""
-    rows, columns = (round_up(side, stride) - side for side in pixels.shape[:2])
+def pad(pixels: np.ndarray, stride: int, shape: tuple[int, int] | None = None) -> np.ndarray:
+    """Pads the right and the bottom to a (height, width) or to whole strides, which leaves coordinates as they are."""
+    rows, columns = np.subtract(shape or [round_up(side, stride) for side in pixels.shape[:2]], pixels.shape[:2])
     return np.pad(pixels, ((0, rows), (0, columns), (0, 0)), constant_values=PAD_VALUE) if rows or columns else pixels

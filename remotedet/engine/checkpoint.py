@@ -1,6 +1,6 @@
 """Checkpoint files: tensors and plain data only, with a format version."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from remotedet import __version__
 from remotedet.data.thermal import WINDOW
 from remotedet.engine.run_folder import replacing
-from remotedet.errors import UserError
+from remotedet.engine.runtime import ModelCard
+from remotedet.errors import UserError, require_format
 from remotedet.nn.builder import build_detector
 from remotedet.nn.detector import Architecture, Detector
 
@@ -23,8 +24,14 @@ class Checkpoint:
     architecture: Architecture
     weights: dict[str, Tensor]  # the moving average, which is what predicts
     border: int
+    canvas: tuple[int, int]  # height and width of the training samples
     options: dict[str, Any]  # of the training run, with every default filled in
     training: dict[str, Any] | None = None  # what resuming needs; last.pt alone has it
+
+    @property
+    def card(self) -> ModelCard:
+        built, options = self.architecture, self.options
+        return ModelCard(built.names, built.modalities, options["imgsz"], self.border, options["gt"])
 
     def build(self) -> Detector:
         with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
@@ -55,15 +62,11 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         ) from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise UserError(f"{path} is not a remotedet checkpoint.")
-    if content.get("format_version") != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has checkpoint format {content.get('format_version')}, and this remotedet reads format "
-            f"{FORMAT_VERSION}. Upgrade remotedet."
-        )
+    require_format(path, content.get("format_version"), FORMAT_VERSION)
     if content.get("thermal_window") != WINDOW:
         raise UserError(f"{path} was trained with another thermal contrast window than this remotedet applies.")
     try:
-        architecture = Architecture(**content["architecture"])
-        return Checkpoint(architecture, content["weights"], content["border"], content["options"], content["training"])
+        content["architecture"] = Architecture(**content["architecture"])
+        return Checkpoint(**{entry.name: content[entry.name] for entry in fields(Checkpoint)})
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is an incomplete checkpoint: {error}") from error

@@ -7,16 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.letterbox import fit, pad
-from remotedet.engine.hardware import Hardware
-from remotedet.engine.loading import load_batches, to_input
+from remotedet.engine.loading import load_batches
+from remotedet.engine.runtime import Runtime
 from remotedet.geometry import canonical_boxes, polygon_nms
-from remotedet.nn.detector import Detector
-from remotedet.nn.folding import fold_for_inference
 from remotedet.options import DetectOptions
 
 Pair = dict[str, Path | np.ndarray]
@@ -42,50 +39,38 @@ class _Prepared:
     candidates: np.ndarray = field(init=False)
 
 
-class Inference:
-    def __init__(self, detector: Detector, hardware: Hardware, imgsz: tuple[int, int], border: int) -> None:
-        self.network = fold_for_inference(detector, hardware.device, hardware.bf16)
-        self.architecture = detector.architecture
-        self.hardware, self.imgsz, self.border = hardware, imgsz, border
+def detect(
+    runtime: Runtime,
+    pairs: Sequence[Pair],
+    options: DetectOptions,
+    border: int = 0,
+    classes: Sequence[int] | None = None,
+) -> Iterator[Detections | UnreadableImageError]:
+    """One outcome a pair, in order. `border` takes the place of the model's own."""
+    imgsz = runtime.image_bound(options.imgsz)
 
-    def detect(
-        self,
-        pairs: Sequence[Pair],
-        options: DetectOptions,
-        border: int = 0,
-        classes: Sequence[int] | None = None,
-    ) -> Iterator[Detections | UnreadableImageError]:
-        """One outcome a pair, in order. `border` takes the place of the model's own."""
-
-        def prepare(pair: Pair) -> _Prepared | UnreadableImageError:
-            started = time.perf_counter()
-            try:
-                frame = read_frame(pair, border or self.border)
-            except UnreadableImageError as error:
-                return error
-            pixels, gains = fit(frame.pixels, options.imgsz or self.imgsz)
-            return _Prepared(frame, pad(pixels, self.network.stride), gains, {"preprocess": _since(started)})
-
-        for batch in load_batches(prepare, pairs, options.batch, options.workers, self.hardware.device):
-            # The scan is global, so padding a frame to another's shape would change its detections.
-            by_shape = defaultdict(list)
-            for item in batch:
-                if isinstance(item, _Prepared):
-                    by_shape[item.pixels.shape].append(item)
-            for group in by_shape.values():
-                self._run_network(group, options.conf)
-            yield from (_suppress(item, options, classes) if isinstance(item, _Prepared) else item for item in batch)
-
-    @torch.inference_mode()
-    def _run_network(self, group: list[_Prepared], min_confidence: float) -> None:
+    def prepare(pair: Pair) -> _Prepared | UnreadableImageError:
         started = time.perf_counter()
-        with self.hardware.in_use():
-            with self.hardware.autocast():
-                maps = self.network(to_input([item.pixels for item in group], self.hardware.device))
-            for item, candidates in zip(group, self.network.head(maps, min_confidence), strict=True):
-                item.candidates = candidates.cpu().double().numpy()
-        for item in group:
-            item.milliseconds["inference"] = _since(started) / len(group)
+        try:
+            frame = read_frame(pair, border or runtime.card.border)
+        except UnreadableImageError as error:
+            return error
+        pixels, gains = fit(frame.pixels, imgsz)
+        return _Prepared(frame, pad(pixels, runtime.stride, runtime.shape), gains, {"preprocess": _since(started)})
+
+    for batch in load_batches(prepare, pairs, options.batch, options.workers, runtime.hardware.device):
+        # The scan is global, so padding a frame to another's shape would change its detections.
+        by_shape = defaultdict(list)
+        for item in batch:
+            if isinstance(item, _Prepared):
+                by_shape[item.pixels.shape].append(item)
+        for group in by_shape.values():
+            started = time.perf_counter()
+            for item, rows in zip(
+                group, runtime.candidates([item.pixels for item in group], options.conf), strict=True
+            ):
+                item.candidates, item.milliseconds["inference"] = rows, _since(started) / len(group)
+        yield from (_suppress(item, options, classes) if isinstance(item, _Prepared) else item for item in batch)
 
 
 def _suppress(item: _Prepared, options: DetectOptions, wanted: Sequence[int] | None) -> Detections:

@@ -10,27 +10,28 @@ import torch
 from ultralytics.engine.results import Results
 
 from remotedet.data.pairing import pair_sources
-from remotedet.engine.inference import Detections, Inference, Pair
+from remotedet.engine.inference import Detections, Pair, detect
 from remotedet.engine.pictures import save_picture, side_by_side
 from remotedet.engine.run_folder import create_run_folder
+from remotedet.engine.runtime import Runtime
 from remotedet.engine.tables import DotaFiles, PredictionTable, dota_image_name
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.options import PredictOptions
 
 
-def predict(inference: Inference, options: PredictOptions, write: bool) -> Iterator[Results]:
+def predict(runtime: Runtime, options: PredictOptions, write: bool) -> Iterator[Results]:
     """Checks the sources at once, and detects as the results are asked for."""
-    names = inference.architecture.names
+    names = runtime.card.names
     if options.classes and max(options.classes) >= len(names):
         raise UserError(f"classes={max(options.classes)} is not one of the model's: {dict(enumerate(names))}.")
-    pairs = _find_pairs(inference.architecture.modalities, options)
+    pairs = _find_pairs(runtime.card.modalities, options)
     images = [_image_name(pair, index) for index, pair in enumerate(pairs)]
     if options.save_dota:
         stem, uses = Counter(dota_image_name(Path(image).stem) for image in images).most_common(1)[0]
         if uses > 1:
             raise UserError(f"{uses} images are named '{stem}', and DOTA text could not tell them apart.")
-    return _results(inference, pairs, images, options, write)
+    return _results(runtime, pairs, images, options, write)
 
 
 def _find_pairs(modalities: Sequence[str], options: PredictOptions) -> list[Pair]:
@@ -53,10 +54,10 @@ def _image_name(pair: Pair, index: int) -> str:
 
 
 def _results(
-    inference: Inference, pairs: list[Pair], images: list[str], options: PredictOptions, write: bool
+    runtime: Runtime, pairs: list[Pair], images: list[str], options: PredictOptions, write: bool
 ) -> Iterator[Results]:
-    names, writer, detected = inference.architecture.names, None, 0
-    outcomes = inference.detect(pairs, options, classes=options.classes)
+    names, writer, detected = runtime.card.names, None, 0
+    outcomes = detect(runtime, pairs, options, classes=options.classes)
     for index, (image, found) in enumerate(zip(images, outcomes, strict=True), 1):
         if not isinstance(found, Detections):
             if len(pairs) == 1:

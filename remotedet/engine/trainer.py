@@ -17,11 +17,11 @@ from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint, save_checkpoint
 from remotedet.engine.hardware import Hardware
 from remotedet.engine.history import LOSS_COLUMNS, SCORE_RULES, History, save_curves, save_history
-from remotedet.engine.inference import Inference
 from remotedet.engine.loading import load_batches, to_input
 from remotedet.engine.optimizer import build_optimizer, learning_rate
 from remotedet.engine.pictures import batch_picture, save_picture
 from remotedet.engine.progress import progress_bar
+from remotedet.engine.torch_runtime import TorchRuntime
 from remotedet.engine.validator import LabelledSplit, validate
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
@@ -148,8 +148,8 @@ class Trainer:
         }
         summary = "  ".join(f"{part} {mean:.4f}" for part, mean in zip(LOSS_PARTS, means, strict=True))
         if self.val_split and (options.val or progress.finished):
-            inference = Inference(self.average.ema, self.hardware, options.imgsz, self.training_set.border)
-            scores = validate(inference, self.val_split, ValOptions(batch=options.batch, workers=options.workers))
+            runtime = TorchRuntime(self.average.ema, self._checkpoint(None).card, self.hardware)
+            scores = validate(runtime, self.val_split, ValOptions(batch=options.batch, workers=options.workers))
             row |= {name: getattr(scores, name) for name in SCORE_RULES}
             summary += f"  mAP50 {scores.map50:.4f}  mAP50-95 {scores.map50_95:.4f} (polygon IoU, area rule)"
         LOGGER.info(f"epoch {epoch}/{options.epochs}  {summary}")
@@ -184,8 +184,10 @@ class Trainer:
         save_checkpoint(self._checkpoint(state), self.folder / "weights" / "last.pt")
 
     def _checkpoint(self, training: dict[str, Any] | None) -> Checkpoint:
-        weights = self.average.ema.state_dict()
-        return Checkpoint(self.model.architecture, weights, self.training_set.border, asdict(self.options), training)
+        weights, data = self.average.ema.state_dict(), self.training_set
+        return Checkpoint(
+            self.model.architecture, weights, data.border, data.canvas[::-1], asdict(self.options), training
+        )
 
 
 def _targets(samples: list[Labelled]) -> Tensor:

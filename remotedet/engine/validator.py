@@ -10,8 +10,9 @@ import numpy as np
 from remotedet.data.labels.collector import class_key
 from remotedet.data.spec import DataSpec
 from remotedet.data.splits import Sample, label_set, load_split
-from remotedet.engine.inference import Detections, Inference
+from remotedet.engine.inference import Detections, detect
 from remotedet.engine.progress import progress_bar
+from remotedet.engine.runtime import Runtime
 from remotedet.engine.tables import DotaFiles
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
@@ -46,14 +47,14 @@ def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
     return shared
 
 
-def validate(inference: Inference, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:
+def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:
     """With a `folder`, also writes the detections, metrics.json and the plots there."""
     spec = split.spec
-    shared = match_classes(inference.architecture.names, spec)
-    renumbered = np.array([shared.get(index, -1) for index in range(len(inference.architecture.names))])
+    shared = match_classes(runtime.card.names, spec)
+    renumbered = np.array([shared.get(index, -1) for index in range(len(runtime.card.names))])
     scorer, unreadable = Scorer(spec.names), []
     dota = DotaFiles(folder / "dota", spec.names) if folder else None
-    outcomes = inference.detect([dict(sample.files) for sample in split.samples], options, spec.border, list(shared))
+    outcomes = detect(runtime, [dict(sample.files) for sample in split.samples], options, spec.border, list(shared))
     for sample, found in zip(progress_bar(split.samples, "scoring"), outcomes, strict=True):
         truth = sample.labels.corners, sample.labels.classes, sample.labels.difficult
         if isinstance(found, Detections):
@@ -73,11 +74,11 @@ def validate(inference: Inference, split: LabelledSplit, options: ValOptions, fo
             "gt": label_set(spec, split.name, split.gt),
             "images": len(split.samples),
             "unreadable": unreadable,
-            "imgsz": options.imgsz or inference.imgsz,
+            "imgsz": runtime.image_bound(options.imgsz),
             "conf": options.conf,
             "iou": options.iou,
             "max_det": options.max_det,
-            "hardware": str(inference.hardware),
+            "runtime": f"{runtime.name}, {runtime.hardware}",
         }
         (folder / "metrics.json").write_text(json.dumps(scores.as_dict() | method, indent=2) + "\n", encoding="utf-8")
         if options.plots:

@@ -3,9 +3,11 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-DECODE_REACH = 4  # bins on each side of the peak that refine it
+DECODE_REACH = math.radians(30.5)
+DECODE_SHARPNESS = 3.0
 HARMONIC_GAIN = 30.0
 
 
@@ -27,10 +29,16 @@ def encode_angles(angles: Tensor, bins: int, sigma: float, radius: float) -> Ten
     return torch.exp(-0.5 * (distance / sigma).square().clamp(max=100)) * (distance < radius)
 
 
-def decode_angles(logits: Tensor) -> Tensor:
+def bin_offsets(bins: int) -> Tensor:
+    """(bins, bins): the signed way from bin i to bin j, in radians."""
+    index = torch.arange(bins)
+    return ((index - index[:, None] + bins // 2) % bins - bins // 2) * (math.pi / bins)
+
+
+def decode_angles(logits: Tensor, offsets: Tensor) -> Tensor:
     """Radians, finer than a bin: the centre of mass around the peak. They may lie just past the wrap."""
-    bins = logits.shape[-1]
-    window = logits.argmax(-1, keepdim=True) + torch.arange(-DECODE_REACH, DECODE_REACH + 1, device=logits.device)
-    # Squared scores fall off fast enough that cutting the window does not pull the mean to the peak's bin.
-    weights = (2 * torch.nn.functional.logsigmoid(logits.gather(-1, window.remainder(bins)))).softmax(-1)
-    return (weights * window).sum(-1) * (math.pi / bins) - math.pi / 2
+    peak = logits.argmax(-1)
+    # The reach leaves out a square's second peak. It is wide enough that a tie between neighbours changes nothing.
+    outside = torch.where(offsets.abs() > DECODE_REACH, -1e4, 0.0)
+    weights = (logits * DECODE_SHARPNESS + F.embedding(peak, outside)).softmax(-1)
+    return peak * (math.pi / len(offsets)) - math.pi / 2 + (weights * F.embedding(peak, offsets)).sum(-1)

@@ -54,10 +54,10 @@ class Detector(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The head's (B, H, W, C) float32 input maps, from 0-1 images (B, C, H, W) with the modalities stacked."""
-        streams = [
-            images[:, channels].contiguous(memory_format=torch.channels_last)
-            for channels in channel_slices(self.architecture.modalities).values()
-        ]
+        slices = channel_slices(self.architecture.modalities).values()
+        return self.forward_streams([images[:, part].contiguous(memory_format=torch.channels_last) for part in slices])
+
+    def forward_streams(self, streams: list[Tensor]) -> list[Tensor]:
         outputs: dict[int, Any] = {-1: streams}
         for row, layer in enumerate([*self.backbone, *self.neck]):
             if row == len(self.backbone):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +12,6 @@ from remotedet.ops import selective_scan
 DIRECTIONS = {"cfm": 4, "biscan": 2}
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)  # cached routes must also serve a later training step
 def raster_routes(height: int, width: int, directions: int, device: torch.device) -> Tensor:
     """Along the rows, forward and back; then along the columns, forward and back."""
     rows = torch.arange(height * width, device=device)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from remotedet.nn.csl import decode_angles, harmonic_emphasis
+from remotedet.nn.csl import bin_offsets, decode_angles, harmonic_emphasis
 
 MAX_CANDIDATES = 30_000  # a level of one image, before NMS
 
@@ -14,7 +14,7 @@ MAX_CANDIDATES = 30_000  # a level of one image, before NMS
 def decode_boxes(raw: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
     """(cx, cy, length, breadth) in pixels, from the raw box outputs at (column, row) `cells`."""
     doubled = raw.sigmoid() * 2
-    return torch.cat([(doubled[:, :2] - 0.5 + cells) * stride, doubled[:, 2:].square() * anchors], 1)
+    return torch.cat([(doubled[..., :2] - 0.5 + cells) * stride, doubled[..., 2:].square() * anchors], -1)
 
 
 class CSLLevel(nn.Module):
@@ -22,6 +22,7 @@ class CSLLevel(nn.Module):
 
     anchors: Tensor
     emphasis: Tensor
+    offsets: Tensor
 
     def __init__(self, channels: int, stride: int, classes: int, anchors: int, bins: int) -> None:
         super().__init__()
@@ -31,6 +32,7 @@ class CSLLevel(nn.Module):
         lengths = stride * 2 ** torch.linspace(1, 2, anchors)
         self.register_buffer("anchors", torch.stack([lengths, lengths / 2], 1))
         self.register_buffer("emphasis", harmonic_emphasis(bins), persistent=False)
+        self.register_buffer("offsets", bin_offsets(bins), persistent=False)
         # Biases start at the priors, so that early steps are not spent on learning them.
         with torch.no_grad():
             bias = self.dense.bias.view(anchors, -1)
@@ -53,6 +55,24 @@ class CSLLevel(nn.Module):
         logits = logits.index_select(0, torch.arange(len(slots), device=slots.device) * count + anchor)
         return decode_boxes(raw[:, :4], position, self.anchors[anchor], self.stride), logits @ self.emphasis
 
+    def decode_all(self, features: Tensor) -> Tensor:
+        """(B, slots, 5 + classes): box, angle and class confidences. An export needs sizes that no value decides."""
+        batch, height, width, channels = features.shape
+        count = len(self.anchors)
+        raw = self.dense(features).unflatten(3, (count, self.outputs))  # (B, H, W, anchors, 5 + classes)
+        rows, columns = (torch.arange(side, device=features.device) for side in (height, width))
+        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), 2)[:, :, None]
+        # Emphasising the weights costs far less than emphasising every slot's logits.
+        weight = self.emphasis.T @ self.angle.weight.view(count, self.bins, channels)
+        bias = self.angle.bias.view(count, self.bins) @ self.emphasis
+        logits = nn.functional.linear(features, weight.flatten(0, 1), bias.flatten()).unflatten(3, (count, self.bins))
+        boxes, angles = (
+            decode_boxes(raw[..., :4], cells, self.anchors, self.stride),
+            decode_angles(logits, self.offsets),
+        )
+        confidences = raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
+        return torch.cat([boxes, angles[..., None], confidences], 4).reshape(batch, -1, self.outputs)
+
 
 class CSLHead(nn.Module):
     """Takes (B, H, W, C) float32 maps, finest first."""
@@ -68,6 +88,11 @@ class CSLHead(nn.Module):
     def each_level(self) -> list[CSLLevel]:
         return [level for level in self.levels if isinstance(level, CSLLevel)]
 
+    def decode_all(self, maps: list[Tensor]) -> Tensor:
+        return torch.cat(
+            [level.decode_all(features) for level, features in zip(self.each_level(), maps, strict=True)], 1
+        )
+
     def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
         """Each image's candidates above `min_confidence`, as rows of (cx, cy, w, h, angle, confidence, class)."""
         images: list[list[Tensor]] = [[] for _ in maps[0]]
@@ -79,5 +104,7 @@ class CSLHead(nn.Module):
                 if len(slots) > MAX_CANDIDATES:
                     slots = confidence.topk(MAX_CANDIDATES).indices
                 boxes, logits = level.boxes_and_angle_logits(cells[None], raw[slots], slots)
-                found.append(torch.column_stack([boxes, decode_angles(logits), confidence[slots], classes[slots]]))
+                found.append(
+                    torch.column_stack([boxes, decode_angles(logits, level.offsets), confidence[slots], classes[slots]])
+                )
         return [torch.cat(found) for found in images]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from remotedet.log import LOGGER
+from remotedet.ops.scan_onnx import scan_for_onnx
 
 # Each is a module `scan_<name>` with `checkpoint_shape`, `forward` and `backward`.
 BACKENDS = ("numba", "torch")
@@ -36,6 +37,8 @@ def selective_scan(
     The state and the result are float32, or float64 if `u` is, whatever autocast says.
     """
     inputs = (u, delta, A, B, C)
+    if not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
+        return scan_for_onnx(*inputs, routes, softplus, merge)
     training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     backend = backend or _default_backend(u)
     return torch.ops.remotedet.selective_scan(*inputs, routes, softplus, merge, backend, training)[0]

@@ -1,0 +1,44 @@
+"""What an export records about itself: each value as JSON text, under its own key."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from remotedet import __version__
+from remotedet.data.letterbox import PAD_VALUE
+from remotedet.data.thermal import WINDOW
+from remotedet.engine.runtime import ModelCard
+from remotedet.errors import UserError, require_format
+
+FORMAT_VERSION = 1
+LAYOUT = {
+    "inputs": "float32 0-1; rgb (B, 3, H, W) in RGB order, tir (B, 1, H, W) through thermal_window",
+    "resize": "crop border if the frame shows it, fit within imgsz, pad right and bottom with pad_value",
+    "output": "(B, N, 5 + classes) before NMS: cx, cy, w, h in input pixels, angle of w in radians clockwise, scores",
+}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    card: ModelCard
+    stride: int
+    shape: tuple[int, int] | None  # height and width, unless they are free
+
+    def as_text(self) -> dict[str, str]:
+        header = {"format": "remotedet", "format_version": FORMAT_VERSION, "version": __version__}
+        inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE, "thermal_window": WINDOW}
+        return {key: json.dumps(value) for key, value in (header | asdict(self.card) | inputs | LAYOUT).items()}
+
+
+def parse_metadata(text: Mapping[str, str], path: Path) -> Metadata:
+    if text.get("format") != '"remotedet"':
+        raise UserError(f"{path} was not written by `remotedet export`, or has lost its metadata.")
+    try:
+        require_format(path, json.loads(text["format_version"]), FORMAT_VERSION)
+        keys = ("names", "modalities", "imgsz", "border", "gt", "stride", "shape")
+        values = [json.loads(text[key]) for key in keys]
+    except (KeyError, json.JSONDecodeError) as error:
+        raise UserError(f"{path} has damaged metadata: {error}") from error
+    *card, stride, shape = (tuple(value) if isinstance(value, list) else value for value in values)
+    return Metadata(ModelCard(*card), stride, shape)  # type: ignore[arg-type]

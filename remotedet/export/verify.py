@@ -1,0 +1,43 @@
+"""Checks an exported network against PyTorch."""
+
+import numpy as np
+import torch
+
+from remotedet.errors import UserError
+from remotedet.export.exported import Inputs, Network, named_inputs
+from remotedet.export.metadata import Metadata
+from remotedet.export.onnx_graph import DecodedNetwork
+from remotedet.modalities import CHANNELS
+
+TOLERANCE = 1e-3  # relative and absolute
+MAX_TIED_SHARE = 1e-3  # of the slots: where two angle peaks tie, rounding decides between them
+
+
+def check_inputs(metadata: Metadata) -> list[Inputs]:
+    """Blocky noise, never the traced input. A dynamic export gets other sizes and batches too."""
+    random, stride, modalities = np.random.default_rng(0), metadata.stride, metadata.card.modalities
+    shapes = [(1, *metadata.shape)] if metadata.shape else [(1, 6 * stride, 11 * stride), (3, 3 * stride, stride)]
+    channels, inputs = sum(CHANNELS[modality] for modality in modalities), []
+    for batch, height, width in shapes:
+        blocks = random.integers(0, 200, (batch, height // 8 + 1, width // 8 + 1, channels)).repeat(8, 1).repeat(8, 2)
+        frames = blocks[:, :height, :width] + random.integers(0, 56, (batch, height, width, channels))
+        inputs.append(named_inputs(list(frames.astype(np.uint8)), modalities))
+    return inputs
+
+
+def verify(exported: Network, network: DecodedNetwork, inputs: Inputs) -> None:
+    with torch.inference_mode():
+        expected = network(*map(torch.from_numpy, inputs.values())).numpy()
+    found = exported(inputs)
+    if found.shape != expected.shape:
+        raise UserError(
+            f"The export gives shape {found.shape} where PyTorch gives {expected.shape}. Nothing was written."
+        )
+    error = found - expected
+    error[..., 4] = (error[..., 4] + np.pi / 2) % np.pi - np.pi / 2
+    wrong = ~(np.abs(error) <= TOLERANCE * (1 + np.abs(expected)))  # NaN is wrong too
+    if np.delete(wrong, 4, 2).any() or wrong[..., 4].sum() > max(MAX_TIED_SHARE * wrong[..., 4].size, 1):
+        raise UserError(
+            f"The export disagrees with PyTorch in {wrong.sum():,} values, by up to {np.abs(error).max():.3g}. "
+            "Nothing was written."
+        )
