@@ -1,6 +1,6 @@
 """Run an export with only onnxruntime, numpy and OpenCV: `python onnx_predict.py best.onnx rgb=a.jpg tir=a_ir.png`.
 
-Give it registered frames with no white border and no no-data fill. It prints class, confidence, cx, cy, w, h, degrees.
+Give it registered frames with no no-data fill. It prints class, confidence, cx, cy, w, h, degrees.
 """
 
 import json
@@ -16,8 +16,14 @@ import onnxruntime
 CONFIDENCE, IOU = 0.25, 0.4
 
 
-def read_thermal(path, window):
-    levels = cv2.imread(path, cv2.IMREAD_ANYDEPTH)
+def has_white_band(image, border):
+    return (
+        min(image.shape[:2]) > 2 * border > 0
+        and np.median([image[: border // 2 + 1], image[-(border // 2) - 1 :]]) > 240
+    )
+
+
+def stretch_thermal(levels, window):
     ordered, tail = np.sort(levels, None), int(window["tail"] * levels.size)
     low, high = float(ordered[tail]), float(ordered[-1 - tail])
     span = max(high - low, window["min_span"])
@@ -39,16 +45,34 @@ def prepare(image, about):
 def main(model, *sources):
     session = onnxruntime.InferenceSession(model)
     about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    paths = dict(source.split("=", 1) for source in sources)
+    flags = {"rgb": cv2.IMREAD_COLOR_RGB, "tir": cv2.IMREAD_ANYDEPTH}
+    images = {modality: cv2.imread(paths[modality], flags[modality]) for modality in about["modalities"]}
+    if len({image.shape[:2] for image in images.values()}) > 1:
+        sys.exit("The two images must be of one size.")
+    border = about["border"] * all(has_white_band(image, about["border"]) for image in images.values())
     inputs = {}
-    for modality, path in (source.split("=", 1) for source in sources):
-        image = read_thermal(path, about["thermal_window"]) if modality == "tir" else cv2.imread(path)[..., ::-1]
+    for modality, image in images.items():
+        image = image[border : image.shape[0] - border, border : image.shape[1] - border]
+        image = stretch_thermal(image, about["thermal_window"]) if modality == "tir" else image
         inputs[modality], gain = prepare(image, about)
     rows = session.run(None, inputs)[0][0]  # cx, cy, w, h, radians, then a score for each class
     for number, name in enumerate(about["names"]):
         found = rows[(rows[:, 5:].argmax(1) == number) & (rows[:, 5 + number] > CONFIDENCE)].astype(float)
         boxes = [((x, y), (w, h), np.degrees(angle)) for x, y, w, h, angle in found[:, :5].tolist()]
         for index in cv2.dnn.NMSBoxesRotated(boxes, found[:, 5 + number].tolist(), CONFIDENCE, IOU):
-            print(name, *np.round([found[index, 5 + number], *found[index, :4] / gain, boxes[index][2]], 3))
+            print(
+                name,
+                *np.round(
+                    [
+                        found[index, 5 + number],
+                        *found[index, :2] / gain + border,
+                        *found[index, 2:4] / gain,
+                        boxes[index][2],
+                    ],
+                    3,
+                ),
+            )
 
 
 if __name__ == "__main__":

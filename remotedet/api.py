@@ -101,7 +101,8 @@ class RemoteDet:
         if suffix in (".yaml", ".yml"):
             self._model = read_model_file(path)
         else:
-            self._model = read_export(path) if suffix in (".onnx", ".xml") or path.is_dir() else load_checkpoint(path)
+            is_export = suffix in (".onnx", ".xml") or path.is_dir() or path.name.endswith("_openvino_model")
+            self._model = read_export(path) if is_export else load_checkpoint(path)
         self.path = path
         self._runtime: tuple[Hardware, Runtime] | None = None
 

@@ -12,8 +12,3 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0)
     return f"Did you mean '{nearest[0]}'?" if nearest else ""
-
-
-def require_format(path: object, found: object, readable: int) -> None:
-    if found != readable:
-        raise UserError(f"{path} has format {found}, and this remotedet reads format {readable}. Upgrade remotedet.")

@@ -187,6 +187,7 @@ class TrainOptions(RunOptions, DataOptions):
 class ExportOptions:
     format: str = option("onnx", one_of("onnx", "openvino"), "onnx or openvino")
     imgsz: tuple[int, int] | None = option(None, image_size, "input side, or height,width (the training samples')")
+    device: str = option("cpu", one_of("cpu"), "tracing always runs on the CPU; the file runs anywhere")
     dynamic: bool = option(False, flag, "leave batch, height and width free")
     int8: bool = option(False, flag, "with openvino: quantise, calibrated on the train split of data=")
     data: str | None = option(None, path, "data YAML for int8 (the checkpoint's)")
@@ -196,6 +197,8 @@ class ExportOptions:
     def __post_init__(self) -> None:
         if self.int8 and self.format != "openvino":
             raise UserError("int8=True needs format=openvino.")
+        if (self.data or self.path) and not self.int8:
+            raise UserError("export uses data= and path= only to calibrate: add format=openvino int8=True.")
 
 
 VERB_OPTIONS: dict[str, type[Any]] = {
@@ -208,7 +211,7 @@ VERB_OPTIONS: dict[str, type[Any]] = {
 # Ultralytics options whose nearest name here would mislead.
 HINTS = {
     "source": "Images go in rgb= and tir=.",
-    "half": "amp= sets the precision.",
+    "half": "There is no fp16. train, val and predict have amp= for bf16, and export has int8=.",
     "exist_ok": "An earlier run is never overwritten; resume= goes on with one.",
 }
 Options = TypeVar("Options")

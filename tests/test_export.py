@@ -83,6 +83,7 @@ def test_the_demos_export_has_the_stated_interface(model, weights, pair):
     values = [*content.graph.input, *content.graph.output]
     shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}
     assert shapes == {"rgb": [1, 3, 96, 96], "tir": [1, 1, 96, 96], "output": [1, 3 * (144 + 36 + 9), 7]}
+    assert {node.op_type for node in all_nodes(content.graph)} <= TENSORRT_OPERATORS
     about = {entry.key: json.loads(entry.value) for entry in content.metadata_props}
     assert (about["names"], about["modalities"], about["format_version"]) == (["car", "truck"], ["rgb", "tir"], 1)
     for private in (weights.parents[2], Path(onnx_graph.__file__).parents[1]):
@@ -90,7 +91,7 @@ def test_the_demos_export_has_the_stated_interface(model, weights, pair):
     assert_same_detections(model, RemoteDet(path), *pair)
 
 
-def test_a_fixed_export_takes_frames_of_other_proportions(model, weights, pair):
+def test_a_fixed_export_takes_frames_of_other_proportions(weights, pair):
     crops = [cv2.imread(str(path))[:60] for path in pair]
     (result,) = RemoteDet(weights.with_suffix(".onnx")).predict(*crops, conf=0.01, batch=4)
     assert len(result.obb) > 0
@@ -107,6 +108,7 @@ def test_what_an_export_cannot_do_is_named(weights, pair):
     onnx.save(content, "foreign.onnx")
     for action, cause in [
         (lambda: exported.predict(*pair, imgsz=640), "96x96 inputs only"),
+        (lambda: exported.predict(*pair, imgsz=(96, 64)), "96x96 inputs only"),
         (exported.val, "give data="),
         (exported.train, "cannot be trained"),
         (exported.export, "needs a checkpoint"),
@@ -117,6 +119,11 @@ def test_what_an_export_cannot_do_is_named(weights, pair):
     ]:
         with pytest.raises(UserError, match=cause):
             action()
+
+
+def test_the_graph_does_not_grow_with_the_image(tiny):
+    small, large = (len(list(all_nodes(onnx.load(tiny.export(imgsz=side)).graph))) for side in (64, 640))
+    assert large <= small
 
 
 def test_a_wrong_export_leaves_no_file(tiny, monkeypatch):
@@ -148,13 +155,21 @@ def test_the_exported_scan_matches_on_ragged_lengths_and_long_memories():
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_the_example_needs_no_torch_and_agrees(model, weights, pair):
+@pytest.mark.parametrize("border", [0, 16])
+def test_the_example_needs_no_torch_and_agrees(weights, pair, border):
+    content = onnx.load(weights.with_suffix(".onnx"))
+    next(entry for entry in content.metadata_props if entry.key == "border").value = "16"
+    onnx.save(content, "bordered.onnx")
+    for name, path in zip(("rgb.png", "tir.png"), pair, strict=True):
+        cv2.imwrite(
+            name, cv2.copyMakeBorder(cv2.imread(str(path)), *[border] * 4, cv2.BORDER_CONSTANT, value=(255,) * 3)
+        )
     example = Path(__file__).parents[1] / "examples/onnx_predict.py"
     code = "import sys; sys.modules.update(torch=None, remotedet=None)\n" + example.read_text()
-    command = [sys.executable, "-c", code, weights.with_suffix(".onnx"), f"rgb={pair[0]}", f"tir={pair[1]}"]
+    command = [sys.executable, "-c", code, "bordered.onnx", "rgb=rgb.png", "tir=tir.png"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     rows = np.array(sorted((list(map(float, line.split()[1:])) for line in lines), reverse=True))
-    (result,) = model.predict(*pair, amp=False)
+    (result,) = RemoteDet("bordered.onnx").predict("rgb.png", "tir.png")
     np.testing.assert_allclose(rows[:, :5], torch.column_stack([result.obb.conf, result.obb.xywhr[:, :4]]), atol=0.01)
 
 

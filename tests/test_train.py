@@ -124,7 +124,7 @@ def test_a_checkpoint_copied_out_of_its_run_resumes_in_a_new_folder(tiny_run):
 
 
 def test_resuming_by_name_takes_the_newest_run_of_that_name(tiny_run):
-    runs = [RemoteDet().train(**tiny_run, name=name, modalities="tir") for name in ("a", "a", "ab")]
+    runs = [RemoteDet().train(**tiny_run, name=name, modalities="tir") for name in ("a", "a", "a10")]
     assert RemoteDet().train(resume=True, name="a").resolve() == runs[1].resolve()
     assert RemoteDet().train(resume=runs[0]).resolve() == runs[0].resolve()
 

@@ -7,15 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from remotedet import __version__
-from remotedet.data.thermal import WINDOW
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
-from remotedet.errors import UserError, require_format
+from remotedet.engine.stamp import require_readable, stamp
+from remotedet.errors import UserError
 from remotedet.nn.builder import build_detector
 from remotedet.nn.detector import Architecture, Detector
 
-FORMAT = "remotedet"
 FORMAT_VERSION = 1
 
 
@@ -44,9 +42,8 @@ class Checkpoint:
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "version": __version__, "thermal_window": WINDOW}
     with replacing(path) as file:
-        torch.save(header | vars(checkpoint) | {"architecture": asdict(checkpoint.architecture)}, file)
+        torch.save(stamp(FORMAT_VERSION) | vars(checkpoint) | {"architecture": asdict(checkpoint.architecture)}, file)
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:
@@ -60,11 +57,9 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         raise UserError(
             f"{path} is not a remotedet checkpoint: it is damaged, or holds pickled objects, which are never loaded."
         ) from error
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    if not isinstance(content, dict) or content.get("format") != "remotedet":
         raise UserError(f"{path} is not a remotedet checkpoint.")
-    require_format(path, content.get("format_version"), FORMAT_VERSION)
-    if content.get("thermal_window") != WINDOW:
-        raise UserError(f"{path} was trained with another thermal contrast window than this remotedet applies.")
+    require_readable(path, content, FORMAT_VERSION)
     try:
         content["architecture"] = Architecture(**content["architecture"])
         return Checkpoint(**{entry.name: content[entry.name] for entry in fields(Checkpoint)})

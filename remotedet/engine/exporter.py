@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from remotedet.data.frames import read_frame
-from remotedet.data.images import UnreadableImageError
-from remotedet.data.letterbox import fit, pad, round_up
+from remotedet.data.letterbox import round_up
 from remotedet.data.spec import DataSpec
 from remotedet.engine.checkpoint import Checkpoint
+from remotedet.engine.inference import Prepared, prepare
 from remotedet.engine.run_folder import replacing
-from remotedet.engine.validator import LabelledSplit, load_labelled_split, validate
+from remotedet.engine.runtime import ModelCard
+from remotedet.engine.validator import LabelledSplit, load_labelled_split, match_classes, validate
 from remotedet.errors import UserError
 from remotedet.export import openvino_model
 from remotedet.export.exported import ExportRuntime, Inputs, named_inputs
@@ -34,8 +34,7 @@ def export(checkpoint: Checkpoint, path: Path, options: ExportOptions, spec: Dat
         openvino_model.require("nncf" if options.int8 else "openvino")
     network, threads = DecodedNetwork(checkpoint.build()), torch.get_num_threads()
     metadata = _describe(checkpoint, network.detector.stride, options)
-    card = metadata.card
-    splits = spec and [load_labelled_split(spec, name, card.modalities, card.gt) for name in ("train", "val")]
+    splits = spec and _int8_splits(spec, metadata.card)
     LOGGER.info(f"Exporting {path} ...")
     content = trace_network(network, metadata).SerializeToString()
     if options.format == "onnx":
@@ -69,31 +68,35 @@ def _describe(checkpoint: Checkpoint, stride: int, options: ExportOptions) -> Me
     )
 
 
-def _to_int8(model: Any, metadata: Metadata, train: LabelledSplit, val: LabelledSplit) -> Any:
-    quantised, threads = openvino_model.quantise(model, _calibration_inputs(train, metadata)), torch.get_num_threads()
-    before, after = (
-        validate(
-            ExportRuntime("OpenVINO", metadata, threads, openvino_model.compile_network(each, threads)),
-            val,
-            ValOptions(),
-        ).map50
-        for each in (model, quantised)
-    )
-    LOGGER.info(
-        f"mAP50 on val (polygon IoU, area rule): {before:.4f} in fp32, {after:.4f} in INT8 ({after - before:+.4f})"
-    )
+def _int8_splits(spec: DataSpec, card: ModelCard) -> tuple[LabelledSplit, LabelledSplit]:
+    """What to calibrate on, and what to score."""
+    match_classes(card.names, spec)
+    train = load_labelled_split(spec, "train", card.modalities, card.gt)
+    return train, load_labelled_split(spec, "val", card.modalities, card.gt) if "val" in spec.splits else train
+
+
+def _to_int8(model: Any, metadata: Metadata, train: LabelledSplit, scored: LabelledSplit) -> Any:
+    def runtime_of(each: Any) -> ExportRuntime:
+        threads = torch.get_num_threads()
+        return ExportRuntime("OpenVINO", metadata, threads, openvino_model.compile_network(each, threads))
+
+    exact = runtime_of(model)
+    before = validate(exact, scored, ValOptions()).map50
+    quantised = openvino_model.quantise(model, _calibration_inputs(train, exact))
+    after = validate(runtime_of(quantised), scored, ValOptions()).map50
+    change = f"{before:.4f} in fp32, {after:.4f} in INT8 ({after - before:+.4f})"
+    LOGGER.info(f"mAP50 on {scored.name} (polygon IoU, area rule): {change}")
     return quantised
 
 
-def _calibration_inputs(split: LabelledSplit, metadata: Metadata) -> list[Inputs]:
-    card, inputs = metadata.card, []
+def _calibration_inputs(split: LabelledSplit, runtime: ExportRuntime) -> list[Inputs]:
+    card, inputs = runtime.card, []
     for index in np.random.default_rng(0).permutation(len(split.samples))[:CALIBRATION_PAIRS]:
-        try:
-            pixels, _ = fit(read_frame(split.samples[index].files, split.spec.border or card.border).pixels, card.imgsz)
-        except UnreadableImageError as error:
-            LOGGER.warning(f"{error} Calibration skips it.")
+        item = prepare(runtime, card.imgsz, split.spec.border, dict(split.samples[index].files))
+        if isinstance(item, Prepared):
+            inputs.append(named_inputs([item.pixels], card.modalities))
         else:
-            inputs.append(named_inputs([pad(pixels, metadata.stride, metadata.shape)], card.modalities))
+            LOGGER.warning(f"{item} Calibration skips it.")
     if not inputs:
         raise UserError("None of the training images can be read.")
     return inputs
@@ -103,5 +106,7 @@ def _write_openvino(model: Any, metadata: Metadata, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         openvino_model.save_openvino(model, metadata.as_text(), Path(scratch))
         target.mkdir(exist_ok=True)
+        # The graph goes first and comes back last, so that a kill never leaves it on another export's weights.
+        (target / openvino_model.MODEL_NAME).unlink(missing_ok=True)
         for file in sorted(Path(scratch).iterdir()):
             file.replace(target / file.name)

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,12 +32,22 @@ class Detections:
 
 
 @dataclass
-class _Prepared:
+class Prepared:
     frame: Frame
     pixels: np.ndarray
     gains: np.ndarray
     milliseconds: dict[str, float]
     candidates: np.ndarray = field(init=False)
+
+
+def prepare(runtime: Runtime, imgsz: tuple[int, int], border: int, pair: Pair) -> Prepared | UnreadableImageError:
+    started = time.perf_counter()
+    try:
+        frame = read_frame(pair, border or runtime.card.border)
+    except UnreadableImageError as error:
+        return error
+    pixels, gains = fit(frame.pixels, imgsz)
+    return Prepared(frame, pad(pixels, runtime.stride, runtime.shape), gains, {"preprocess": _since(started)})
 
 
 def detect(
@@ -48,21 +59,12 @@ def detect(
 ) -> Iterator[Detections | UnreadableImageError]:
     """One outcome a pair, in order. `border` takes the place of the model's own."""
     imgsz = runtime.image_bound(options.imgsz)
-
-    def prepare(pair: Pair) -> _Prepared | UnreadableImageError:
-        started = time.perf_counter()
-        try:
-            frame = read_frame(pair, border or runtime.card.border)
-        except UnreadableImageError as error:
-            return error
-        pixels, gains = fit(frame.pixels, imgsz)
-        return _Prepared(frame, pad(pixels, runtime.stride, runtime.shape), gains, {"preprocess": _since(started)})
-
-    for batch in load_batches(prepare, pairs, options.batch, options.workers, runtime.hardware.device):
+    load = partial(prepare, runtime, imgsz, border)
+    for batch in load_batches(load, pairs, options.batch, options.workers, runtime.hardware.device):
         # The scan is global, so padding a frame to another's shape would change its detections.
         by_shape = defaultdict(list)
         for item in batch:
-            if isinstance(item, _Prepared):
+            if isinstance(item, Prepared):
                 by_shape[item.pixels.shape].append(item)
         for group in by_shape.values():
             started = time.perf_counter()
@@ -70,10 +72,10 @@ def detect(
                 group, runtime.candidates([item.pixels for item in group], options.conf), strict=True
             ):
                 item.candidates, item.milliseconds["inference"] = rows, _since(started) / len(group)
-        yield from (_suppress(item, options, classes) if isinstance(item, _Prepared) else item for item in batch)
+        yield from (_suppress(item, options, classes) if isinstance(item, Prepared) else item for item in batch)
 
 
-def _suppress(item: _Prepared, options: DetectOptions, wanted: Sequence[int] | None) -> Detections:
+def _suppress(item: Prepared, options: DetectOptions, wanted: Sequence[int] | None) -> Detections:
     started = time.perf_counter()
     rows = item.candidates
     rows[:, :2] /= item.gains

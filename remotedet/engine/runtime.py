@@ -30,12 +30,13 @@ class Runtime(ABC):
     def image_bound(self, imgsz: tuple[int, int] | None) -> tuple[int, int]:
         if self.shape is None or imgsz is None:
             return imgsz or self.card.imgsz
-        if imgsz != self.card.imgsz and max(imgsz) != max(self.shape):
+        long_side = (max(self.card.imgsz),) * 2
+        if imgsz not in (self.card.imgsz, self.shape, long_side):
             raise UserError(
                 "This export takes {}x{} inputs only. ".format(*self.shape[::-1])
                 + "Leave imgsz= out, or export again with that size or with dynamic=True."
             )
-        return min(imgsz[0], self.shape[0]), min(imgsz[1], self.shape[1])
+        return self.card.imgsz
 
     @abstractmethod
     def candidates(self, frames: Sequence[np.ndarray], min_confidence: float) -> list[np.ndarray]:

@@ -1,6 +1,5 @@
 """Sets a training run up, new or resumed: settles the options, reads the data and builds the model."""
 
-import re
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from remotedet.nn.builder import build_detector, check_runs
 from remotedet.nn.detector import Detector
 from remotedet.nn.model_file import ModelFile
 from remotedet.options import TrainOptions, parse_values
-from remotedet.yaml_file import find_yaml, shipped_folder
+from remotedet.yaml_file import find_yaml, read_yaml, shipped_folder
 
 # What may differ when a run is resumed: where it runs and where its data now lies.
 RESUMABLE_CHANGES = {"resume", "data", "path", "device", "threads", "workers", "cache", "amp", "verbose", "plots"}
@@ -81,7 +80,9 @@ def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
                 f"{name}={value} differs from the run being resumed ({stored.get(name)}). "
                 f"To train further with other options, start a new run with model={last}."
             )
-    options = replace(TrainOptions(**_without_stale_root(stored, changes) | changes), resume=None)
+    if _names_other_data(changes, stored):
+        stored["path"] = None
+    options = replace(TrainOptions(**stored | changes), resume=None)
     hardware = select_hardware(options)
     spec = load_data_spec(str(options.data), options.path)
     options = _with_data(options, spec)
@@ -105,24 +106,27 @@ def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
 
 def newest_last_checkpoint(options: TrainOptions) -> Path:
     project = project_folder("train", options.project)
-    # A name that was taken got a number.
-    named = re.compile(re.escape(options.name) + r"\d*" if options.name else ".*")
-    found = [last for last in project.glob("*/weights/last.pt") if named.fullmatch(last.parents[1].name)]
+    runs = [
+        last.parent.parent for last in project.glob("*/weights/last.pt") if (last.parents[1] / "args.yaml").exists()
+    ]
+    # The folder's name will not do: a name that was taken got a number.
+    named = [run for run in runs if options.name in (None, run.name, read_yaml(run / "args.yaml").get("name"))]
+    found = [run / "weights" / "last.pt" for run in named]
     if not found:
         raise UserError(f"There is no run to resume in {project / (options.name or '')}. Give resume=PATH/last.pt.")
     return max(found, key=lambda path: path.stat().st_mtime)
 
 
 def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]:
-    dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
     stored = parse_values(TrainOptions, checkpoint.options)
-    return _without_stale_root({name: value for name, value in stored.items() if name not in dropped}, chosen)
+    dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
+    if _names_other_data(chosen, stored):
+        dropped |= {"path", "modalities", "gt"}
+    return {name: value for name, value in stored.items() if name not in dropped}
 
 
-def _without_stale_root(stored: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """The stored `path` is the root of the stored data YAML, and of no other."""
-    same = "data" not in chosen or find_yaml(chosen["data"], "remotedet.data_yaml").absolute() == Path(stored["data"])
-    return stored if same else stored | {"path": None}
+def _names_other_data(chosen: dict[str, Any], stored: dict[str, Any]) -> bool:
+    return "data" in chosen and find_yaml(chosen["data"], "remotedet.data_yaml").absolute() != Path(stored["data"])
 
 
 def _with_data(options: TrainOptions, spec: DataSpec) -> TrainOptions:

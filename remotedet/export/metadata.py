@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from remotedet import __version__
 from remotedet.data.letterbox import PAD_VALUE
-from remotedet.data.thermal import WINDOW
 from remotedet.engine.runtime import ModelCard
-from remotedet.errors import UserError, require_format
+from remotedet.engine.stamp import require_readable, stamp
+from remotedet.errors import UserError
 
 FORMAT_VERSION = 1
 LAYOUT = {
@@ -26,16 +25,16 @@ class Metadata:
     shape: tuple[int, int] | None  # height and width, unless they are free
 
     def as_text(self) -> dict[str, str]:
-        header = {"format": "remotedet", "format_version": FORMAT_VERSION, "version": __version__}
-        inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE, "thermal_window": WINDOW}
-        return {key: json.dumps(value) for key, value in (header | asdict(self.card) | inputs | LAYOUT).items()}
+        inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE}
+        content = stamp(FORMAT_VERSION) | asdict(self.card) | inputs | LAYOUT
+        return {key: json.dumps(value) for key, value in content.items()}
 
 
 def parse_metadata(text: Mapping[str, str], path: Path) -> Metadata:
     if text.get("format") != '"remotedet"':
         raise UserError(f"{path} was not written by `remotedet export`, or has lost its metadata.")
     try:
-        require_format(path, json.loads(text["format_version"]), FORMAT_VERSION)
+        require_readable(path, {key: json.loads(text[key]) for key in stamp(0) if key in text}, FORMAT_VERSION)
         keys = ("names", "modalities", "imgsz", "border", "gt", "stride", "shape")
         values = [json.loads(text[key]) for key in keys]
     except (KeyError, json.JSONDecodeError) as error:

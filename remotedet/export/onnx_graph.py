@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 import onnx.inliner
 import onnx.parser
+import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
@@ -18,6 +19,8 @@ from remotedet.modalities import CHANNELS
 from remotedet.nn.detector import Detector
 from remotedet.nn.folding import fold_for_inference
 from remotedet.ops.scan_onnx import DOMAIN, FUNCTIONS, OPSET
+
+MAX_FOLDED = 1 << 24  # elements of a constant
 
 
 class DecodedNetwork(nn.Module):
@@ -62,9 +65,12 @@ def trace(module: nn.Module, examples: tuple[Tensor, ...], names: Sequence[str],
             opset_version=OPSET,
             dynamic_shapes=free,
             dynamo=True,
+            optimize=False,
             verbose=False,
         )
     assert program is not None
+    # With the default limits, the routes and grids of a large image would stay as nodes.
+    onnxscript.optimizer.optimize(program.model, input_size_limit=MAX_FOLDED, output_size_limit=MAX_FOLDED)
     model = program.model_proto
     # The tracer's notes hold stack traces, and with them the user's paths.
     graph = model.graph

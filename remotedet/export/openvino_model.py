@@ -29,7 +29,7 @@ def convert(onnx_content: bytes) -> Any:
 
 
 def quantise(model: Any, samples: Sequence[Inputs]) -> Any:
-    """Only convolutions go to INT8: fusion, the scan and the head need their precision."""
+    """Only convolutions go to INT8: the linear layers, the scan and the head need their precision."""
     nncf = require("nncf")
     nncf.set_log_level(logging.ERROR)
     return nncf.quantize(
