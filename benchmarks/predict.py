@@ -2,7 +2,12 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -36,34 +41,42 @@ def run_plain(network: Detector, images: torch.Tensor) -> None:
             level(features), level.angle(features)
 
 
-def compare(weights: Path, rgb: Path, tir: Path, imgsz: int, repeats: int) -> dict[str, float]:
-    checkpoint, default, exact = load_checkpoint(weights), RemoteDet(weights), RemoteDet(weights)
+def plain_pass(weights: Path, rgb: Path, tir: Path, imgsz: int) -> Callable[[], None]:
+    checkpoint = load_checkpoint(weights)
     pixels, _ = fit(read_frame({"rgb": rgb, "tir": tir}, checkpoint.border).pixels, (imgsz, imgsz))
     images = torch.from_numpy(pad(pixels, 32)).permute(2, 0, 1)[None] / 255
-    plain = checkpoint.build().eval()
-    candidates = {
-        "default": lambda: default.predict(rgb, tir, imgsz=imgsz, verbose=False),
-        "fp32": lambda: exact.predict(rgb, tir, imgsz=imgsz, verbose=False, amp=False),
-        "plain": lambda: run_plain(plain, images),
-    }
-    return best_times(candidates, repeats)
+    return partial(run_plain, checkpoint.build().eval(), images)
+
+
+def time_plain(threads: int, repeats: int, *job: Any) -> float:
+    torch.set_num_threads(threads)
+    return best_times({"plain": plain_pass(*job)}, repeats)["plain"]
+
+
+def compare(peer: Executor, weights: Path, rgb: Path, tir: Path, imgsz: int, repeats: int) -> list[float]:
+    """Our time, the plain network's in its own process, and the plain network's in ours."""
+    model, job = RemoteDet(weights), (weights, rgb, tir, imgsz)
+    candidates = {"ours": lambda: model.predict(rgb, tir, imgsz=imgsz, verbose=False), "plain": plain_pass(*job)}
+    ours, beside = best_times(candidates, repeats).values()
+    return [ours, peer.submit(time_plain, torch.get_num_threads(), repeats, *job).result(), beside]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rgb", type=Path)
     parser.add_argument("tir", type=Path)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(describe_hardware(), end="\n\n")
-    print("| Scale | imgsz | remotedet, ms | With amp=False | Plain PyTorch with mambapy | Speed-up |")
-    print("|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder:
+    print("| Scale | imgsz | remotedet, ms | Plain PyTorch with mambapy | The same with remotedet's malloc settings |")
+    print("|---" * 5 + "|")
+    # remotedet tunes malloc for its whole process, which speeds the peer up too. So the peer is timed both ways.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as peer:
         for scale, imgsz in [("s", 640), ("n", 640), ("s", 320), ("s", 1024)]:
             weights = untrained_checkpoint(scale, Path(folder))
-            times = compare(weights, options.rgb, options.tir, imgsz, options.repeats)
-            cells = " | ".join(f"{seconds * 1e3:.0f}" for seconds in times.values())
-            print(f"| {scale} | {imgsz} | {cells} | {times['plain'] / times['default']:.1f}x |", flush=True)
+            ours, *plain = compare(peer, weights, options.rgb, options.tir, imgsz, options.repeats)
+            cells = " | ".join(f"{seconds * 1e3:.0f} ({seconds / ours:.1f}x)" for seconds in plain)
+            print(f"| {scale} | {imgsz} | {ours * 1e3:.0f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
