@@ -65,7 +65,7 @@ def test_every_shipped_model_matches_pytorch_at_any_size(name, demo, weights, pa
     network, exported = onnx_graph.DecodedNetwork(load_checkpoint(model.path).build()), read_export(path).load(1)
     frame = np.dstack([cv2.imread(str(pair[0]))[..., ::-1], cv2.imread(str(pair[1]), 0)])
     for frames in ([frame, frame[::-1]], [np.tile(frame, (3, 2, 1))[:224]], [frame[:32, :32]]):
-        verify(exported, network, named_inputs(frames, model.modalities))
+        verify(exported, network, named_inputs(frames, model.modalities), tied_share=1e-3)
     for imgsz in (96, 128):
         assert_same_detections(model, RemoteDet(path), *pair, imgsz=imgsz)
     scores = [each.val(data=data, imgsz=128, amp=False, plots=False) for each in (model, RemoteDet(path))]

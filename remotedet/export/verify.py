@@ -10,7 +10,8 @@ from remotedet.export.onnx_graph import DecodedNetwork
 from remotedet.modalities import CHANNELS
 
 TOLERANCE = 1e-3  # relative and absolute
-MAX_TIED_SHARE = 1e-3  # of the slots: where two angle peaks tie, rounding decides between them
+# Rounding decides between angle bins that tie, and a barely trained model has many. A real fault moves most angles.
+MAX_TIED_SHARE = 0.05
 
 
 def check_inputs(metadata: Metadata) -> list[Inputs]:
@@ -25,7 +26,7 @@ def check_inputs(metadata: Metadata) -> list[Inputs]:
     return inputs
 
 
-def verify(exported: Network, network: DecodedNetwork, inputs: Inputs) -> None:
+def verify(exported: Network, network: DecodedNetwork, inputs: Inputs, tied_share: float = MAX_TIED_SHARE) -> None:
     with torch.inference_mode():
         expected = network(*map(torch.from_numpy, inputs.values())).numpy()
     found = exported(inputs)
@@ -36,7 +37,7 @@ def verify(exported: Network, network: DecodedNetwork, inputs: Inputs) -> None:
     error = found - expected
     error[..., 4] = (error[..., 4] + np.pi / 2) % np.pi - np.pi / 2
     wrong = ~(np.abs(error) <= TOLERANCE * (1 + np.abs(expected)))  # NaN is wrong too
-    if np.delete(wrong, 4, 2).any() or wrong[..., 4].sum() > max(MAX_TIED_SHARE * wrong[..., 4].size, 1):
+    if np.delete(wrong, 4, 2).any() or wrong[..., 4].sum() > max(tied_share * wrong[..., 4].size, 1):
         raise UserError(
             f"The export disagrees with PyTorch in {wrong.sum():,} values, by up to {np.abs(error).max():.3g}. "
             "Nothing was written."
