@@ -24,7 +24,8 @@ def assert_same_run(one, other):
 
 
 def test_a_killed_run_resumes_to_the_unbroken_result(tiny_run):
-    options = tiny_run | {"epochs": 6, "optimizer": "AdamW", "lr0": 0.002}
+    options = tiny_run | {"epochs": 6, "optimizer": "AdamW", "lr0": 0.002, "threads": 2}
+    # The threads are named because importing Ultralytics limits child processes to one.
     unbroken = RemoteDet().train(**options, name="unbroken")
     arguments = [f"{name}={value}" for name, value in options.items()]
     run = Path("runs/train/killed")
