@@ -12,7 +12,6 @@ from remotedet.engine import predictor
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
 from remotedet.engine.progress import verbosity
-from remotedet.engine.run_folder import create_run_folder
 from remotedet.engine.runtime import ModelCard, Runtime
 from remotedet.engine.torch_runtime import TorchRuntime
 from remotedet.errors import UserError
@@ -61,19 +60,13 @@ class RemoteDet:
             LOGGER.info(f"Finished. The weights to use are {self.path}")
         return trainer.folder
 
-    def val(self, **options: Any) -> Scores:
+    def val(self, **options: Any) -> Scores | None:
+        """A split with no labels has no scores: its detections are written for a scoring server."""
         from remotedet.engine import validator
 
         parsed = parse_options(ValOptions, options)
         with verbosity(parsed.verbose):
-            runtime = self._runtime_on(parsed)
-            split = validator.load_labelled_split(
-                self._data(parsed), parsed.split, self.modalities, parsed.gt or runtime.card.gt
-            )
-            folder = create_run_folder("val", parsed)
-            scores = validator.validate(runtime, split, parsed, folder)
-            LOGGER.info(f"{scores.table()}\nResults are in {folder}")
-        return scores
+            return validator.validate_split(self._runtime_on(parsed), self._data(parsed), parsed)
 
     def predict(self, rgb: Any = None, tir: Any = None, **options: Any) -> list[Results] | Iterator[Results]:
         """One `Results` a pair: a list, or with `stream=True` an iterator that holds one batch at a time.

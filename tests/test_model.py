@@ -7,17 +7,16 @@ import torch
 import torch.nn.functional as F
 
 from remotedet import UserError
-from remotedet.nn.anchors import fit_anchors
 from remotedet.nn.builder import build_detector, check_runs
-from remotedet.nn.csl import bin_offsets, decode_angles, encode_angles, harmonic_emphasis
 from remotedet.nn.folding import fold_for_inference
 from remotedet.nn.fusion import CFM
-from remotedet.nn.loss import CSLLoss, assign_slots
+from remotedet.nn.heads.anchor_loss import assign_slots
+from remotedet.nn.heads.csl import bin_offsets, decode_angles, encode_angles, harmonic_emphasis
 from remotedet.nn.model_file import read_model_file
+from remotedet.options import TrainOptions
 
 SHIPPED = sorted(path.name for path in files("remotedet.model_yaml").iterdir() if path.name.endswith(".yaml"))
 BOTH = ("rgb", "tir")
-LOSS = CSLLoss((0.05, 1.0, 0.5, 0.5), sigma=2, radius=90)
 
 
 def architecture(name="cfm.yaml", scale="n", modalities=BOTH, fusion="cfm"):
@@ -46,7 +45,7 @@ def test_each_input_matters_and_every_parameter_learns(name, scale, modalities, 
     network = build(name=name, scale=scale, modalities=modalities, fusion=fusion)
     images = torch.rand(2, 3 * ("rgb" in modalities) + ("tir" in modalities), 64, 96, requires_grad=True)
     targets = torch.tensor([[0, 1, 30, 30, 24, 12, 0.3], [1, 2, 50, 30, 90, 45, -1.0]])
-    LOSS(network.head, network(images), targets).sum().backward()
+    network.head.loss(network(images), targets, TrainOptions()).sum().backward()
     assert (images.grad.abs().amax((0, 2, 3)) > 0).all()
     assert [name for name, value in network.named_parameters() if value.grad is None or not value.grad.any()] == []
 
@@ -104,7 +103,7 @@ def test_blank_pairs_without_objects_give_finite_gradients(level, bf16):
     network = build()
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         maps = network(torch.full((2, 4, 64, 64), level))
-    LOSS(network.head, maps, torch.zeros(0, 7)).sum().backward()
+    network.head.loss(maps, torch.zeros(0, 7), TrainOptions()).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
@@ -144,7 +143,7 @@ def test_a_box_is_assigned_to_its_cell_and_the_two_nearest():
 def test_anchors_are_fitted_to_the_boxes():
     head = build().head
     sizes = torch.tensor([[10.0 * 1.5**i, 4.0 * 1.5**i] for i in range(9)])
-    fit_anchors(head, sizes.repeat(20, 1))
+    head.fit(sizes.repeat(20, 1))
     torch.testing.assert_close(torch.cat([level.anchors for level in head.levels]), sizes)
 
 

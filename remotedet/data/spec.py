@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class DataSpec:
     border: int
     splits: dict[str, SplitSpec]
     homepage: str = ""
+    recipe: dict[str, Any] = field(default_factory=dict)  # train options that suit this data
 
     def split(self, name: str) -> SplitSpec:
         if name not in self.splits:

@@ -6,7 +6,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from remotedet.engine.run_folder import replacing
-from remotedet.nn.loss import LOSS_PARTS
 
 SCORE_RULES = {
     "map50": "polygon IoU 0.5, area rule",
@@ -14,12 +13,12 @@ SCORE_RULES = {
     "map50_95": "polygon IoU 0.5-0.95, area rule",
     "map50_probiou": "ProbIoU 0.5, as Ultralytics",
 }
-LOSS_COLUMNS = [f"{part}_loss" for part in LOSS_PARTS]
 History = list[dict[str, float]]
 
 
 def _table(history: History) -> pd.DataFrame:
-    return pd.DataFrame(history, columns=["epoch", "time", "lr", *LOSS_COLUMNS, *SCORE_RULES])
+    losses = [column for column in history[0] if column.endswith("_loss")]
+    return pd.DataFrame(history, columns=["epoch", "time", "lr", *losses, *SCORE_RULES])
 
 
 def save_history(history: History, folder: Path) -> None:
@@ -29,7 +28,8 @@ def save_history(history: History, folder: Path) -> None:
 
 def save_curves(history: History, folder: Path) -> None:
     table, figure = _table(history), Figure(figsize=(14, 6), layout="constrained")
-    for axes, column in zip(figure.subplots(2, 4).flat, [*LOSS_COLUMNS, *SCORE_RULES], strict=True):
+    for index, column in enumerate(table.columns[3:], 1):
+        axes = figure.add_subplot(2, 4, index)
         axes.plot(table["epoch"], table[column], marker=".")
         axes.set(title=f"{column}\n{SCORE_RULES.get(column, 'training')}", xlabel="epoch")
     figure.savefig(folder / "results.png", dpi=100)

@@ -16,7 +16,7 @@ from remotedet.data.augment import Labelled
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint, save_checkpoint
 from remotedet.engine.hardware import Hardware
-from remotedet.engine.history import LOSS_COLUMNS, SCORE_RULES, History, save_curves, save_history
+from remotedet.engine.history import SCORE_RULES, History, save_curves, save_history
 from remotedet.engine.loading import load_batches, to_input
 from remotedet.engine.optimizer import build_optimizer, learning_rate
 from remotedet.engine.pictures import batch_picture, save_picture
@@ -26,7 +26,6 @@ from remotedet.engine.validator import LabelledSplit, validate
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.nn.detector import Detector
-from remotedet.nn.loss import LOSS_PARTS, CSLLoss
 from remotedet.options import TrainOptions, ValOptions
 
 # YOLOv5's learning rates suit a loss summed over 64 images. Scaling the mean by 64 keeps them right for any batch.
@@ -40,9 +39,9 @@ PICTURED_BATCHES = 3
 class Progress:
     """How far a run has come."""
 
+    epoch_losses: list[float]  # summed so far
     batches: int = 0
     seconds: float = 0.0
-    epoch_losses: list[float] = field(default_factory=lambda: [0.0] * len(LOSS_PARTS))  # summed so far
     history: History = field(default_factory=list)
     best_epoch: int = 0
     best_fitness: float = 0.0
@@ -64,11 +63,9 @@ class Trainer:
         self.options, self.hardware, self.folder = options, hardware, folder
         self.average = ModelEMA(self.model)
         self.optimizer = build_optimizer(self.model, options)
-        gains = tuple(getattr(options, part) for part in LOSS_PARTS)
-        self.loss = CSLLoss(gains, options.csl_sigma, options.csl_radius, options.label_smoothing)
         self.batches_per_epoch = math.ceil(len(training_set) / options.batch)
         self.batches_per_step = max(round((options.nbs or options.batch) / options.batch), 1)
-        self.progress = Progress()
+        self.progress = Progress([0.0] * len(detector.head.loss_parts))
         self._saved_at = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
@@ -120,7 +117,7 @@ class Trainer:
         device = self.hardware.device
         with self.hardware.autocast():
             maps = self.model(to_input([sample.pixels for sample in samples], device))
-        parts = self.loss(self.model.head, maps, _targets(samples).to(device))
+        parts = self.model.head.loss(maps, _targets(samples), self.options)
         # A short last batch counts for its share, so that a few images do not get a whole step.
         full_step = min(self.options.batch * self.batches_per_step, len(self.training_set))
         (parts.sum() * (LOSS_SCALE * len(samples) / full_step)).backward()
@@ -140,13 +137,14 @@ class Trainer:
         options, progress = self.options, self.progress
         epoch = len(progress.history) + 1
         progress.finished = epoch == options.epochs
-        means = np.divide(progress.epoch_losses, self.batches_per_epoch).tolist()
+        sums = zip(self.model.head.loss_parts, progress.epoch_losses, strict=True)
+        means = {part: total / self.batches_per_epoch for part, total in sums}
         row = {
             "epoch": epoch,
             "lr": self.optimizer.param_groups[0]["lr"],
-            **dict(zip(LOSS_COLUMNS, means, strict=True)),
+            **{f"{part}_loss": mean for part, mean in means.items()},
         }
-        summary = "  ".join(f"{part} {mean:.4f}" for part, mean in zip(LOSS_PARTS, means, strict=True))
+        summary = "  ".join(f"{part} {mean:.4f}" for part, mean in means.items())
         if self.val_split and (options.val or progress.finished):
             runtime = TorchRuntime(self.average.ema, self._checkpoint(None).card, self.hardware)
             scores = validate(runtime, self.val_split, ValOptions(batch=options.batch, workers=options.workers))
@@ -155,7 +153,7 @@ class Trainer:
         LOGGER.info(f"epoch {epoch}/{options.epochs}  {summary}")
         if "map50_95" in row or progress.finished:
             self._keep_if_best(epoch, row.get("map50_95", 0.0))
-        progress.epoch_losses = [0.0] * len(LOSS_PARTS)
+        progress.epoch_losses = [0.0] * len(means)
         progress.history.append(row | {"time": progress.seconds + time.monotonic() - self._saved_at})
         self._save_last()
         save_history(progress.history, self.folder)

@@ -11,12 +11,12 @@ from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
+from remotedet.engine.pretrained import load_pretrained
 from remotedet.engine.run_folder import create_run_folder, project_folder
 from remotedet.engine.trainer import Trainer
 from remotedet.engine.validator import LabelledSplit, load_labelled_split
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
-from remotedet.nn.anchors import fit_anchors
 from remotedet.nn.builder import build_detector, check_runs
 from remotedet.nn.detector import Detector
 from remotedet.nn.model_file import ModelFile
@@ -34,8 +34,10 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     options = TrainOptions(**(model.recipe if isinstance(model, ModelFile) else _inherited(model, chosen)) | chosen)
     if options.data is None:
         raise UserError("train needs data=, a data YAML such as dronevehicle.yaml.")
-    hardware = select_hardware(options)
     spec = load_data_spec(options.data, options.path)
+    if isinstance(model, ModelFile) or _names_other_data(chosen, model.options):
+        options = replace(options, **spec.recipe | chosen)
+    hardware = select_hardware(options)
     modalities, fusion = options.modalities or spec.modalities("train"), options.fusion or "cfm"
     if isinstance(model, ModelFile):
         architecture = model.architecture(options.scale, modalities, fusion, spec.names)
@@ -55,11 +57,11 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     check_runs(detector)
     if options.pretrained == "True" and isinstance(model, ModelFile):
         raise UserError("No trained weights ship with remotedet: give pretrained= the path of a checkpoint.")
-    start = model if options.pretrained in (None, "True", "False") else load_checkpoint(str(options.pretrained))
-    if isinstance(start, Checkpoint) and options.pretrained != "False":
-        _load_matching_weights(detector, start)
+    start = model if options.pretrained in (None, "True", "False") else str(options.pretrained)
+    if not isinstance(start, ModelFile) and options.pretrained != "False":
+        load_pretrained(detector, start)
     training_set, val_split = _read_data(spec, detector, options)
-    fit_anchors(detector.head, torch.from_numpy(training_set.box_sides()))
+    detector.head.fit(torch.from_numpy(training_set.box_sides()))
 
     folder = _new_folder(options, model_name)
     _announce(detector, training_set, hardware, folder)
@@ -151,17 +153,6 @@ def _read_data(spec: DataSpec, detector: Detector, options: TrainOptions) -> tup
     if val is None:
         LOGGER.info(f"{spec.file} has no val split, so best.pt will be the last epoch.")
     return TrainingSet(train.samples, modalities, spec.border, detector.stride, options), val
-
-
-def _load_matching_weights(detector: Detector, checkpoint: Checkpoint) -> None:
-    own = detector.state_dict()
-    matching = {
-        name: value for name, value in checkpoint.weights.items() if name in own and own[name].shape == value.shape
-    }
-    if not any(value.ndim > 2 for value in matching.values()):
-        raise UserError(f"No layer of the pretrained model (scale {checkpoint.architecture.scale}) fits this one.")
-    detector.load_state_dict(matching, strict=False)
-    LOGGER.info(f"Loaded {len(matching)} of {len(own)} tensors from the pretrained model.")
 
 
 def _announce(detector: Detector, training_set: TrainingSet, hardware: Hardware, folder: Path) -> None:

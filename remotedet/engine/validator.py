@@ -12,6 +12,7 @@ from remotedet.data.spec import DataSpec
 from remotedet.data.splits import Sample, label_set, load_split
 from remotedet.engine.inference import Detections, detect
 from remotedet.engine.progress import progress_bar
+from remotedet.engine.run_folder import create_run_folder
 from remotedet.engine.runtime import Runtime
 from remotedet.engine.tables import DotaFiles
 from remotedet.errors import UserError
@@ -45,6 +46,15 @@ def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
     if unknown := [name for index, name in enumerate(spec.names) if index not in shared.values()]:
         LOGGER.warning(f"The model was not trained on {unknown}; their objects count as missed.")
     return shared
+
+
+def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Scores | None:
+    """The val verb."""
+    split = load_labelled_split(spec, options.split, runtime.card.modalities, options.gt or runtime.card.gt)
+    folder = create_run_folder("val", options)
+    scores = validate(runtime, split, options, folder)
+    LOGGER.info(f"{scores.table()}\nResults are in {folder}")
+    return scores
 
 
 def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:

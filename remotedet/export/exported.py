@@ -12,7 +12,7 @@ from remotedet.engine.runtime import ModelCard, Runtime
 from remotedet.errors import UserError
 from remotedet.export.metadata import Metadata, parse_metadata
 from remotedet.modalities import channel_slices
-from remotedet.nn.head import MAX_CANDIDATES
+from remotedet.nn.heads.base import confident
 
 Inputs = dict[str, np.ndarray]
 Network = Callable[[Inputs], np.ndarray]
@@ -40,9 +40,7 @@ class ExportRuntime(Runtime):
 
 def _confident_rows(output: np.ndarray, min_confidence: float) -> np.ndarray:
     confidences = output[:, 5:].max(1)
-    kept = np.flatnonzero(confidences > min_confidence)
-    if len(kept) > MAX_CANDIDATES:
-        kept = np.sort(np.argpartition(-confidences, MAX_CANDIDATES)[:MAX_CANDIDATES])
+    kept = confident(torch.from_numpy(confidences), min_confidence).numpy()
     return np.column_stack([output[kept, :5], confidences[kept], output[kept, 5:].argmax(1)]).astype(np.float64)
 
 

@@ -1,28 +1,25 @@
 """Builds a Detector from `[from, repeats, module, args]` rows. Modules are looked up by name; nothing is evaluated."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from ultralytics.nn.modules import C3, SPPF, Concat, Conv
 
 from remotedet.errors import UserError, did_you_mean
 from remotedet.modalities import CHANNELS
 from remotedet.nn.detector import Architecture, Detector, PerModality
 from remotedet.nn.fused_conv import adopt_conv_blocks
 from remotedet.nn.fusion import CFM, DIRECTIONS
-from remotedet.nn.head import CSLHead
+from remotedet.nn.heads.anchor_head import CSLHead
+from remotedet.nn.heads.base import Head
+from remotedet.nn.layers import LAYERS, Built, Shape
 
 MAX_REPEATS = 100
 MAX_CHANNELS = 8192
-
-
-class Shape(NamedTuple):
-    channels: int
-    stride: int
+HEADS: dict[str, Any] = {"CSLHead": CSLHead}
 
 
 class Row(NamedTuple):
@@ -30,41 +27,7 @@ class Row(NamedTuple):
     repeats: int
     module: str
     args: list[Any]
-
-
-def _conv(
-    shape: Shape, repeats: int, width: int, kernel: int = 1, stride: int = 1, *args: int
-) -> tuple[nn.Module, Shape]:
-    return Conv(shape.channels, width, kernel, stride, *args), Shape(width, shape.stride * stride)
-
-
-def _c3(shape: Shape, repeats: int, width: int, shortcut: bool = True) -> tuple[nn.Module, Shape]:
-    return C3(shape.channels, width, repeats, shortcut), Shape(width, shape.stride)
-
-
-def _sppf(shape: Shape, repeats: int, width: int, kernel: int = 5) -> tuple[nn.Module, Shape]:
-    return SPPF(shape.channels, width, kernel), Shape(width, shape.stride)
-
-
-def _upsample(shape: Shape, repeats: int, size: None, factor: int, mode: str = "nearest") -> tuple[nn.Module, Shape]:
-    return nn.Upsample(scale_factor=factor, mode=mode), Shape(shape.channels, shape.stride // factor)
-
-
-def _concat(shapes: list[Shape], repeats: int, dimension: int = 1) -> tuple[nn.Module, Shape]:
-    if len({shape.stride for shape in shapes}) != 1 or dimension != 1:
-        raise ValueError("Concat joins the channels of maps with one stride")
-    return Concat(1), Shape(sum(shape.channels for shape in shapes), shapes[0].stride)
-
-
-LAYERS: dict[str, Callable[..., tuple[nn.Module, Shape]]] = {
-    "Conv": _conv,
-    "C3": _c3,
-    "SPPF": _sppf,
-    "nn.Upsample": _upsample,
-    "Concat": _concat,
-}
-WIDTH_SCALED = {"Conv", "C3", "SPPF"}  # their first argument is a channel count
-REPEATED = {"C3"}
+    named: dict[str, Any]  # a mapping at the end of the row's arguments
 
 
 def build_detector(architecture: Architecture) -> Detector:
@@ -99,9 +62,7 @@ def check_runs(detector: Detector) -> None:
         maps = detector.eval()(torch.zeros(1, channels, side, side))
     except (RuntimeError, ValueError) as error:
         raise UserError(f"The rows of the model do not fit together: {error}") from error
-    if [features.shape[1] * level.stride for features, level in zip(maps, detector.head.each_level(), strict=True)] != [
-        side
-    ] * len(maps):
+    if any(features.shape[1] * stride != side for features, stride in zip(maps, detector.head.strides, strict=True)):
         raise UserError("The rows of the model do not keep their strides. Check each kernel's padding.")
 
 
@@ -117,29 +78,34 @@ def _read_row(index: int, fields: list[Any], multipliers: list[float]) -> Row:
     depth, width, max_channels = multipliers
     source, repeats, module, args = fields
 
-    def absolute(named: int) -> int:
-        row = named if named >= 0 else index + named
+    def absolute(given: int) -> int:
+        row = given if given >= 0 else index + given
         if not (0 <= row < index or (index, row) == (0, -1)):
-            raise ValueError(f"{named} is not an earlier row")
+            raise ValueError(f"{given} is not an earlier row")
         return row
 
-    if repeats != 1 and module not in REPEATED:
+    layer = LAYERS.get(module)
+    *args, named = args if args and isinstance(args[-1], dict) else [*args, {}]
+    if repeats != 1 and not (layer and layer.repeats):
         raise ValueError(f"{module} cannot be repeated")
     repeats = max(round(repeats * depth), 1)
-    if module in WIDTH_SCALED:
+    if layer and layer.scaled:
         args = [math.ceil(min(args[0], max_channels) * width / 8) * 8, *args[1:]]
-    if repeats > MAX_REPEATS or any(isinstance(value, int) and value > MAX_CHANNELS for value in args):
+    if repeats > MAX_REPEATS or any(
+        isinstance(value, int) and value > MAX_CHANNELS for value in [*args, *named.values()]
+    ):
         raise ValueError(f"the limits are {MAX_REPEATS} repeats and {MAX_CHANNELS} channels")
-    return Row([absolute(i) for i in source] if isinstance(source, list) else absolute(source), repeats, module, args)
+    source = [absolute(i) for i in source] if isinstance(source, list) else absolute(source)
+    return Row(source, repeats, module, args, named)
 
 
-def _layer(row: Row, inputs: Shape | list[Shape]) -> tuple[nn.Module, Shape]:
+def _layer(row: Row, inputs: Shape | list[Shape]) -> Built:
     if row.module not in LAYERS:
         raise ValueError(f"no module '{row.module}' can stand here. {did_you_mean(str(row.module), LAYERS)}")
-    return LAYERS[row.module](inputs, row.repeats, *row.args)
+    return LAYERS[row.module].build(inputs, row.repeats, *row.args, **row.named)
 
 
-def _backbone_layer(row: Row, shapes: dict[int, Shape], architecture: Architecture) -> tuple[nn.Module, Shape]:
+def _backbone_layer(row: Row, shapes: dict[int, Shape], architecture: Architecture) -> Built:
     if isinstance(row.source, list):
         raise ValueError("a backbone row takes one input")
     modalities = architecture.modalities
@@ -147,15 +113,15 @@ def _backbone_layer(row: Row, shapes: dict[int, Shape], architecture: Architectu
         shape = shapes[row.source]
         if len(modalities) == 1 or architecture.fusion == "add":
             return nn.Identity(), shape
-        return CFM(shape.channels, modalities, DIRECTIONS[architecture.fusion], *row.args), shape
+        return CFM(shape.channels, modalities, DIRECTIONS[architecture.fusion], *row.args, **row.named), shape
     copies = PerModality()
     for modality in modalities:
         copies[modality], shape = _layer(row, Shape(CHANNELS[modality], 1) if row.source < 0 else shapes[row.source])
     return copies, shape
 
 
-def _head(row: Row, shapes: dict[int, Shape], classes: int) -> CSLHead:
-    if row.module != "CSLHead" or not isinstance(row.source, list):
-        raise ValueError("the last row must be a CSLHead on a list of rows")
+def _head(row: Row, shapes: dict[int, Shape], classes: int) -> Head:
+    if row.module not in HEADS or not isinstance(row.source, list):
+        raise ValueError(f"the last row must be a {' or '.join(HEADS)} on a list of rows")
     channels, strides = zip(*(shapes[index] for index in row.source), strict=True)
-    return CSLHead(channels, strides, classes, *row.args)
+    return HEADS[row.module](channels, strides, classes, *row.args, **row.named)

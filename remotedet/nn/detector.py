@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from remotedet.modalities import channel_slices
-from remotedet.nn.head import CSLHead
+from remotedet.nn.heads.base import Head
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Detector(nn.Module):
         architecture: Architecture,
         backbone: Sequence[nn.Module],
         neck: Sequence[nn.Module],
-        head: CSLHead,
+        head: Head,
         sources: Sequence[int | list[int]],
         stride: int,
     ) -> None:

@@ -1,14 +1,11 @@
-"""YOLOv5's anchor head with CSL angles."""
+"""One stride of the anchor head: its layers, and how their outputs become boxes."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from remotedet.nn.csl import bin_offsets, decode_angles, harmonic_emphasis
-
-MAX_CANDIDATES = 30_000  # a level of one image, before NMS
+from remotedet.nn.heads.csl import bin_offsets, decode_angles, harmonic_emphasis
 
 
 def decode_boxes(raw: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
@@ -56,7 +53,7 @@ class CSLLevel(nn.Module):
         return decode_boxes(raw[:, :4], position, self.anchors[anchor], self.stride), logits @ self.emphasis
 
     def decode_all(self, features: Tensor) -> Tensor:
-        """(B, slots, 5 + classes): box, angle and class confidences. An export needs sizes that no value decides."""
+        """(B, slots, 5 + classes): box, angle and class confidences."""
         batch, height, width, channels = features.shape
         count = len(self.anchors)
         raw = self.dense(features).unflatten(3, (count, self.outputs))  # (B, H, W, anchors, 5 + classes)
@@ -72,39 +69,3 @@ class CSLLevel(nn.Module):
         )
         confidences = raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
         return torch.cat([boxes, angles[..., None], confidences], 4).reshape(batch, -1, self.outputs)
-
-
-class CSLHead(nn.Module):
-    """Takes (B, H, W, C) float32 maps, finest first."""
-
-    def __init__(
-        self, channels: Sequence[int], strides: Sequence[int], classes: int, anchors: int = 3, bins: int = 180
-    ) -> None:
-        super().__init__()
-        self.levels = nn.ModuleList(
-            CSLLevel(width, stride, classes, anchors, bins) for width, stride in zip(channels, strides, strict=True)
-        )
-
-    def each_level(self) -> list[CSLLevel]:
-        return [level for level in self.levels if isinstance(level, CSLLevel)]
-
-    def decode_all(self, maps: list[Tensor]) -> Tensor:
-        return torch.cat(
-            [level.decode_all(features) for level, features in zip(self.each_level(), maps, strict=True)], 1
-        )
-
-    def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
-        """Each image's candidates above `min_confidence`, as rows of (cx, cy, w, h, angle, confidence, class)."""
-        images: list[list[Tensor]] = [[] for _ in maps[0]]
-        for level, features in zip(self.each_level(), maps, strict=True):
-            for found, cells, raw in zip(images, features, level(features).chunk(len(images)), strict=True):
-                best, classes = raw[:, 5:].max(1)
-                confidence = raw[:, 4].sigmoid() * best.sigmoid()
-                slots = (confidence > min_confidence).nonzero()[:, 0]
-                if len(slots) > MAX_CANDIDATES:
-                    slots = confidence.topk(MAX_CANDIDATES).indices
-                boxes, logits = level.boxes_and_angle_logits(cells[None], raw[slots], slots)
-                found.append(
-                    torch.column_stack([boxes, decode_angles(logits, level.offsets), confidence[slots], classes[slots]])
-                )
-        return [torch.cat(found) for found in images]

@@ -1,0 +1,42 @@
+"""What the engine asks of any detection head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from remotedet.options import TrainOptions
+
+MAX_CANDIDATES = 30_000  # of one image, before NMS
+
+
+class Head(nn.Module, ABC):
+    """`maps` are (B, H, W, C) float32 maps, one for each of `strides`, finest first."""
+
+    loss_parts: ClassVar[tuple[str, ...]]
+
+    def __init__(self, strides: Sequence[int]) -> None:
+        super().__init__()
+        self.strides = tuple(strides)
+
+    def fit(self, sides: Tensor) -> None:
+        """Adapts priors, if there are any, to the (long, short) sides of the training boxes in network pixels."""
+
+    @abstractmethod
+    def loss(self, maps: list[Tensor], targets: Tensor, options: TrainOptions) -> Tensor:
+        """The weighted `loss_parts`. Targets are rows of (image, class, cx, cy, length, breadth, angle), on the CPU."""
+
+    @abstractmethod
+    def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
+        """Each image's candidates above `min_confidence`, as rows of (cx, cy, w, h, angle, confidence, class)."""
+
+    @abstractmethod
+    def decode_all(self, maps: list[Tensor]) -> Tensor:
+        """(B, N, 5 + classes): box, angle and class confidences. An export needs sizes that no value decides."""
+
+
+def confident(confidences: Tensor, minimum: float) -> Tensor:
+    """The indices of the confidences above `minimum`, or of the best MAX_CANDIDATES if there are more."""
+    indices = (confidences > minimum).nonzero()[:, 0]
+    return confidences.topk(MAX_CANDIDATES).indices.sort().values if len(indices) > MAX_CANDIDATES else indices

@@ -1,0 +1,23 @@
+"""Options that several verbs share."""
+
+from dataclasses import dataclass
+
+from remotedet.options.parsers import flag, label_choice, number, option, path, text
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    project: str | None = option(None, path, "folder that holds the run (runs/<verb>)")
+    name: str | None = option(None, text, "name of the run's folder; a number is added if it exists")
+    device: str | None = option(None, str, "cpu, a GPU's number, or mps (the first GPU if there is one)")
+    threads: int | None = option(None, number(int, 1, 1024), "CPU threads (all cores)")
+    amp: bool = option(True, flag, "bf16 on hardware that has it natively")
+    verbose: bool = option(True, flag, "progress bars and summaries")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    data: str | None = option(None, path, "data YAML")
+    path: str | None = option(None, path, "root folder of the data, in place of the YAML's")
+    gt: str | None = option(None, label_choice, "labels to use: tir, rgb or fusion")
+    plots: bool = option(True, flag, "draw curves and sample pictures")

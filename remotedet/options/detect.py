@@ -1,0 +1,35 @@
+"""The options of predict and val."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from remotedet.options.common import DataOptions, RunOptions
+from remotedet.options.parsers import class_list, count, flag, image_size, number, option, share, source, text
+from remotedet.options.tiling import TileOptions
+
+
+@dataclass(frozen=True)
+class DetectOptions(TileOptions, RunOptions):
+    imgsz: tuple[int, int] | None = option(None, image_size, "long side, or height,width (the checkpoint's)")
+    batch: int = option(1, count, "pairs at once")
+    workers: int = option(8, number(int, 0), "most threads that read images")
+    conf: float = option(0.25, share, "lowest confidence kept")
+    iou: float = option(0.4, share, "polygon IoU above which NMS drops a box")
+    max_det: int = option(2000, count, "most detections an image")
+    agnostic_nms: bool = option(False, flag, "let boxes of different classes suppress each other")
+
+
+@dataclass(frozen=True)
+class PredictOptions(DetectOptions):
+    rgb: Any = option(None, source, "RGB file, folder or glob; in Python also a BGR array or a list")
+    tir: Any = option(None, source, "thermal file, folder or glob; in Python also an array or a list")
+    classes: tuple[int, ...] | None = option(None, class_list, "class numbers to keep (all)")
+    save: bool = option(True, flag, "write side-by-side pictures with the other files")
+    save_dota: bool = option(False, flag, "write dota/Task1_<class>.txt")
+    stream: bool = option(False, flag, "in Python, yield results one at a time")
+
+
+@dataclass(frozen=True)
+class ValOptions(DetectOptions, DataOptions):
+    conf: float = option(0.001, share, "lowest confidence kept")
+    split: str = option("val", text, "split to score")
