@@ -51,6 +51,8 @@ def augment(
     for modality, channels in channel_slices(modalities).items():
         jitter = _jitter_colour if modality == "rgb" else _jitter_thermal
         canvas[..., channels] = np.atleast_3d(jitter(canvas[..., channels], options, random))
+    if len(modalities) > 1 and random.random() < options.modality_dropout:
+        canvas[..., channel_slices(modalities)[random.choice(modalities)]] = 0
     return Labelled(canvas, np.concatenate(boxes), np.concatenate(classes))
 
 

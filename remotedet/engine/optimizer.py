@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from remotedet.engine.muon import Muon
 from remotedet.options import TrainOptions
 
 MIN_WARMUP_STEPS = 100
@@ -13,14 +14,28 @@ MIN_WARMUP_STEPS = 100
 def build_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
     decayed: list[nn.Parameter] = []
     undecayed: list[nn.Parameter] = []
-    for module in model.modules():
+    hidden: list[nn.Parameter] = []
+    for path, module in model.named_modules():
         for name, parameter in module.named_parameters(recurse=False):
-            exempt = parameter.ndim < 2 or name in getattr(module, "undecayed", ())
-            (undecayed if exempt else decayed).append(parameter)
+            if parameter.ndim < 2 or name in getattr(module, "undecayed", ()):
+                undecayed.append(parameter)
+            else:
+                (hidden if options.optimizer == "Muon" and _mixes_hidden_channels(path, module) else decayed).append(
+                    parameter
+                )
     groups = [{"params": decayed, "weight_decay": options.weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
+    if options.optimizer == "Muon":
+        groups.append({"params": hidden, "weight_decay": options.weight_decay, "orthogonal": True})
+        return Muon(groups, options.lr0, betas=(options.momentum, 0.99), foreach=True)
     if options.optimizer == "AdamW":
         return torch.optim.AdamW(groups, options.lr0, betas=(options.momentum, 0.999), fused=True)
     return torch.optim.SGD(groups, options.lr0, options.momentum, nesterov=options.momentum > 0, foreach=True)
+
+
+def _mixes_hidden_channels(path: str, module: nn.Module) -> bool:
+    """An output layer or a depthwise kernel has no use for orthogonal rows."""
+    dense = isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.groups == 1)
+    return dense and not path.startswith("head")
 
 
 def learning_rate(step: int, steps_per_epoch: int, options: TrainOptions) -> float:

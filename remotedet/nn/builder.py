@@ -15,11 +15,12 @@ from remotedet.nn.fused_conv import adopt_conv_blocks
 from remotedet.nn.fusion import CFM, DIRECTIONS
 from remotedet.nn.heads.anchor_head import CSLHead
 from remotedet.nn.heads.base import Head
+from remotedet.nn.heads.free_head import FreeHead
 from remotedet.nn.layers import LAYERS, Built, Shape
 
 MAX_REPEATS = 100
 MAX_CHANNELS = 8192
-HEADS: dict[str, Any] = {"CSLHead": CSLHead}
+HEADS: dict[str, Any] = {"CSLHead": CSLHead, "FreeHead": FreeHead}
 
 
 class Row(NamedTuple):
