@@ -1,18 +1,12 @@
-"""The scan's interface: checks, choice of back end, and registration as a PyTorch operator."""
+"""The scan's interface: its checks, and its registration as a PyTorch operator."""
 
-import functools
-import importlib
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from remotedet.log import LOGGER
+from remotedet.ops.backends import DEVICE_TYPES, backend_for, load, suits
 from remotedet.ops.scan_onnx import scan_for_onnx
-
-# Each is a module `scan_<name>` with `checkpoint_shape`, `forward` and `backward`.
-BACKENDS = ("numba", "torch")
 
 
 def selective_scan(
@@ -40,38 +34,8 @@ def selective_scan(
     if not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
         return scan_for_onnx(*inputs, routes, softplus, merge)
     training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    backend = backend or _default_backend(u)
+    backend = backend or backend_for(u)
     return torch.ops.remotedet.selective_scan(*inputs, routes, softplus, merge, backend, training)[0]
-
-
-def _default_backend(u: Tensor) -> str:
-    return "numba" if _suits_numba(u) and _numba_imports() else "torch"
-
-
-def _suits_numba(u: Tensor) -> bool:
-    return u.device.type == "cpu" and u.dtype != torch.float64
-
-
-@torch.compiler.assume_constant_result
-def _numba_imports() -> bool:
-    return _try_numba()
-
-
-@functools.cache
-def _try_numba() -> bool:
-    try:
-        _load("numba")
-    except Exception as error:  # A broken install raises more than ImportError.
-        LOGGER.warning(f"Numba is not usable ({error}), so the scan runs in plain PyTorch, which is much slower.")
-        return False
-    return True
-
-
-@functools.cache
-def _load(backend: str) -> ModuleType:
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
-    return importlib.import_module(f"remotedet.ops.scan_{backend}")
 
 
 def _check_layout(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, routes: Tensor, backend: str) -> None:
@@ -94,8 +58,9 @@ def _check_layout(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, rou
             raise ValueError(f"{name} must be floating point, not {tensor.dtype}")
     if routes.is_floating_point() or routes.is_complex() or routes.dtype == torch.bool:
         raise ValueError(f"routes must be integers, not {routes.dtype}")
-    if backend == "numba" and not _suits_numba(u):
-        raise ValueError(f"the numba back end takes up to 32-bit floats on the CPU, not {u.dtype} on {u.device}")
+    if not suits(backend, u.device, u.dtype):
+        limits = f"up to 32-bit floats on {DEVICE_TYPES[backend]}"
+        raise ValueError(f"the {backend} back end takes {limits}, not {u.dtype} on {u.device}")
 
 
 def _checked_routes(routes: Tensor) -> Tensor:
@@ -124,7 +89,7 @@ def _empty_outputs(
 ) -> tuple[Tensor, Tensor]:
     _check_layout(u, delta, A, B, C, routes, backend)
     dtype = torch.promote_types(u.dtype, torch.float32)
-    checkpoint_shape = _load(backend).checkpoint_shape(*delta.shape, A.shape[2]) if training else (0,)
+    checkpoint_shape = load(backend).checkpoint_shape(*delta.shape, A.shape[2]) if training else (0,)
     return u.new_empty(u.shape if merge else delta.shape, dtype=dtype), u.new_empty(checkpoint_shape, dtype=dtype)
 
 
@@ -144,7 +109,7 @@ def _forward(
     routes = _checked_routes(routes)
     if delta.numel() == 0 or A.numel() == 0:
         return y.zero_(), checkpoints
-    _load(backend).forward(u, delta, A, B, C, routes, softplus, y, checkpoints if training else None)
+    load(backend).forward(u, delta, A, B, C, routes, softplus, y, checkpoints if training else None)
     return y, checkpoints
 
 
@@ -166,13 +131,13 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     inputs = (u, delta, A, B, C)
     _check_layout(*inputs, routes, backend)
-    if checkpoints.shape != _load(backend).checkpoint_shape(*delta.shape, A.shape[2]):
+    if checkpoints.shape != load(backend).checkpoint_shape(*delta.shape, A.shape[2]):
         raise ValueError("the scan's backward pass needs the checkpoints of a forward pass with training=True")
     if grad_y.shape not in (u.shape, delta.shape):
         raise ValueError(f"grad_y must be shaped like the scan's result, not {tuple(grad_y.shape)}")
     if delta.numel() == 0 or A.numel() == 0:
         return tuple(gradient.zero_() for gradient in _empty_gradients(*inputs))
-    gradients = _load(backend).backward(*inputs, _checked_routes(routes), softplus, checkpoints, grad_y)
+    gradients = load(backend).backward(*inputs, _checked_routes(routes), softplus, checkpoints, grad_y)
     return tuple(gradient.to(tensor.dtype).contiguous() for gradient, tensor in zip(gradients, inputs, strict=True))
 
 
