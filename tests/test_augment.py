@@ -1,8 +1,11 @@
+import colorsys
+
 import cv2
 import numpy as np
 import pytest
 
 from remotedet.data.augment import Labelled, augment, trim_to_window
+from remotedet.data.photometry import jitter, shift_hsv
 from remotedet.geometry import boxes_to_corners, polygon_iou
 from remotedet.options import TrainOptions
 
@@ -61,3 +64,24 @@ def test_photometric_changes_keep_to_their_modality(jitter, changed):
     frame = Labelled(pixels, np.empty((0, 5)), np.empty(0, int))
     sample = augment([frame], (64, 64), BOTH, TrainOptions(**still | jitter), np.random.default_rng(1))
     assert (sample.pixels != pixels).any((0, 1)).tolist() == changed
+
+
+@pytest.mark.parametrize("change", [(0, 1, 1), (0.02, 1.6, 0.7), (0.97, 0.4, 1.4), (0.5, 1, 1)])
+def test_colour_jitter_follows_colorsys(change):
+    turn, saturate, brighten = change
+    colours = np.vstack([np.random.default_rng(0).integers(0, 256, (500, 3)), [[0] * 3, [9] * 3, [255, 255, 0]]])
+    planes = colours.T.astype(np.uint8, order="C")
+    shift_hsv(*planes, *np.float32(change))
+    hsv = (colorsys.rgb_to_hsv(*colour / 255) for colour in colours)
+    expected = [colorsys.hsv_to_rgb((h + turn) % 1, min(s * saturate, 1), min(v * brighten, 1)) for h, s, v in hsv]
+    np.testing.assert_allclose(planes.T, np.array(expected) * 255, atol=0.51)
+
+
+def test_modality_dropout_blanks_one_modality_at_the_given_rate():
+    random, lost = np.random.default_rng(0), []
+    for _ in range(400):
+        canvas = np.full((2, 2, 4), 200, np.uint8)
+        jitter(canvas, ("rgb", "tir"), TrainOptions(modality_dropout=0.5), random)
+        lost.append((not canvas[..., :3].any(), not canvas[..., 3].any()))
+    assert not np.all(lost, 1).any()
+    np.testing.assert_allclose(np.mean(lost, 0), 0.25, atol=0.06)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from remotedet.data.letterbox import PAD_VALUE
-from remotedet.modalities import channel_slices
+from remotedet.data.photometry import jitter
 from remotedet.options import TrainOptions
 
 MIN_SIDE = 2.0  # pixels; a thinner box is widened to this, since its overlap would be too brittle to learn from
@@ -48,11 +48,7 @@ def augment(
         canvas[top:bottom, left:right] = piece.pixels
         boxes.append(piece.boxes + np.array([left, top, 0, 0, 0]))
         classes.append(piece.classes)
-    for modality, channels in channel_slices(modalities).items():
-        jitter = _jitter_colour if modality == "rgb" else _jitter_thermal
-        canvas[..., channels] = np.atleast_3d(jitter(canvas[..., channels], options, random))
-    if len(modalities) > 1 and random.random() < options.modality_dropout:
-        canvas[..., channel_slices(modalities)[random.choice(modalities)]] = 0
+    jitter(canvas, modalities, options, random)
     return Labelled(canvas, np.concatenate(boxes), np.concatenate(classes))
 
 
@@ -103,19 +99,3 @@ def trim_to_window(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
         centres = centres + axis * (ahead - behind)[:, None] / 2
         sides.append(ahead + behind)
     return np.column_stack([centres, *sides, boxes[:, 4]])
-
-
-def _jitter_colour(pixels: np.ndarray, options: TrainOptions, random: np.random.Generator) -> np.ndarray:
-    hue, saturation, value = random.uniform(-1, 1, 3) * (options.hsv_h, options.hsv_s, options.hsv_v)
-    if not (hue or saturation or value):
-        return pixels
-    levels = np.arange(256)
-    table = np.stack([(levels + round(hue * 180)) % 180, levels * (1 + saturation), levels * (1 + value)], 1)
-    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table.clip(0, 255).astype(np.uint8)[None])
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
-
-
-def _jitter_thermal(pixels: np.ndarray, options: TrainOptions, random: np.random.Generator) -> np.ndarray:
-    gain, log_gamma = random.uniform(-1, 1, 2) * options.tir_contrast
-    table = 255 * (1 + gain) * np.linspace(0, 1, 256) ** np.exp(log_gamma)
-    return cv2.LUT(pixels, table.round().clip(0, 255).astype(np.uint8))

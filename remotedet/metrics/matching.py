@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from ultralytics.utils.metrics import batch_probiou
 
 from remotedet.geometry import corners_to_boxes, polygon_iou
 from remotedet.geometry.compiled import kernel
+from remotedet.metrics.probiou import probiou
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 # The confidence at which precision, recall and the confusion matrix are read: predict's default.
@@ -51,17 +50,10 @@ def match_image(
         _match_as_dota(iou, classes[part], *labels, taken_by_polygon, by_polygon[part])
         confident = np.count_nonzero(confidences[part] >= WORKING_CONFIDENCE)
         _count_confusions(iou[:confident], classes[part], *labels, found, confusion)
-        if objects:
-            probiou = _probiou(truth_boxes, boxes[part])
-            _match_as_ultralytics(probiou, classes[part], *labels, taken_by_probiou, by_probiou[part])
+        likeness = probiou(truth_boxes, boxes[part])
+        _match_as_ultralytics(likeness, classes[part], *labels, taken_by_probiou, by_probiou[part])
     confusion[:, -1] += np.bincount(truth.classes[~found & ~truth.difficult], minlength=class_count + 1)
     return Matches(by_polygon, by_probiou, confusion)
-
-
-@torch.inference_mode()
-def _probiou(truth_boxes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    # Left in float64, which is faster here: in float32 every distant pair underflows, on a slow path.
-    return batch_probiou(truth_boxes, boxes).contiguous().numpy()
 
 
 @kernel
@@ -90,18 +82,18 @@ def _match_as_dota(
 
 @kernel
 def _match_as_ultralytics(
-    probiou: np.ndarray,
+    likeness: np.ndarray,
     classes: np.ndarray,
     truth_classes: np.ndarray,
     difficult: np.ndarray,
     taken: np.ndarray,
     outcomes: np.ndarray,
 ) -> None:
-    """A detection takes the best object of its class that is still free. `probiou` is (objects, detections)."""
+    """A detection takes the best object of its class that is still free. `likeness` is (objects, detections)."""
     for detection in range(len(classes)):
         best, best_score = -1, 0.0
         for target in range(len(truth_classes)):
-            score = probiou[target, detection]
+            score = likeness[target, detection]
             if (
                 score >= 0.5
                 and score > best_score
