@@ -17,17 +17,13 @@ os.environ["YOLO_OFFLINE"] = "true"
 os.environ["YOLO_AUTOINSTALL"] = "false"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report its use to its maker
 os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")  # libtiff warns of every GeoTIFF tag
-_USER_SET_THREADS = "OMP_NUM_THREADS" in os.environ and "ultralytics" not in sys.modules
+_USER_SET_THREADS = bool(os.environ.get("OMP_NUM_THREADS")) and "ultralytics" not in sys.modules
 
 
 def __getattr__(name: str) -> Any:
     # Imported on demand, so that `remotedet --help` does not wait for torch.
     if name == "RemoteDet":
-        ultralytics_came_first = "ultralytics" in sys.modules and "remotedet.api" not in sys.modules
         from remotedet.api import RemoteDet
-        from remotedet.engine.hardware import lift_thread_limit
 
-        if ultralytics_came_first and not _USER_SET_THREADS:
-            lift_thread_limit()
         return RemoteDet
     raise AttributeError(f"module 'remotedet' has no attribute {name!r}")

@@ -1,10 +1,15 @@
 """The Python way in. The command line calls the same methods."""
 
+import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch  # noqa: F401 - before Ultralytics, which would otherwise limit it to one thread
+import remotedet.engine.thread_limit  # noqa: F401 - before Ultralytics
+
+# isort: split
 from ultralytics.engine.results import Results
 
 from remotedet.data.spec import DataSpec, load_data_spec
@@ -13,6 +18,7 @@ from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
 from remotedet.engine.progress import verbosity
 from remotedet.engine.runtime import ModelCard, Runtime
+from remotedet.engine.team import teamwork
 from remotedet.engine.torch_runtime import TorchRuntime
 from remotedet.errors import UserError
 from remotedet.export.exported import Exported, read_export
@@ -20,12 +26,14 @@ from remotedet.log import LOGGER
 from remotedet.metrics import Scores
 from remotedet.nn.model_file import ModelFile, read_model_file
 from remotedet.options import ExportOptions, PredictOptions, RunOptions, TrainOptions, ValOptions, parse_options
+from remotedet.placement import placement
 
 
 class RemoteDet:
     """A model YAML to train, a checkpoint for every verb, or an export to validate and predict with.
 
     Options are those of `remotedet VERB --help`. A mistake in them or in the data raises `UserError`.
+    Under torchrun, all ranks train together; the other verbs run on each rank, and only rank 0's files are kept.
     """
 
     def __init__(self, model: str | Path = "cfm.yaml") -> None:
@@ -41,24 +49,20 @@ class RemoteDet:
 
     def train(self, **options: Any) -> Path:
         """Returns the run's folder. This object then holds the run's best weights."""
-        from remotedet.engine import training_run  # its imports would slow the start of a prediction
+        from remotedet.engine import training_job  # its imports would slow the start of a prediction
 
-        parsed = parse_options(TrainOptions, options)
-        if isinstance(self._model, Exported):
-            raise UserError(f"{self.path} is an export, which cannot be trained. Use the checkpoint that it came from.")
+        with teamwork() as team:
+            parsed = parse_options(TrainOptions, options)
+            if isinstance(self._model, Exported):
+                raise UserError(
+                    f"{self.path} is an export, which cannot be trained. Use the checkpoint that it came from."
+                )
+            folder = training_job.train(self._model, self.path, options, team)
+            best = folder / "weights" / "best.pt"
+            self._model, self.path, self._runtime = team.from_first(partial(load_checkpoint, best)), best, None
         with verbosity(parsed.verbose):
-            if parsed.resume in (None, "False"):
-                trainer = training_run.new_run(self._model, options, str(self.path))
-            elif parsed.resume != "True":
-                trainer = training_run.resumed_run(Path(str(parsed.resume)), options)
-            elif isinstance(self._model, Checkpoint):
-                trainer = training_run.resumed_run(self.path, options)
-            else:
-                trainer = training_run.resumed_run(training_run.newest_last_checkpoint(parsed), options)
-            trainer.run()
-            self._open(trainer.folder / "weights" / "best.pt")
             LOGGER.info(f"Finished. The weights to use are {self.path}")
-        return trainer.folder
+        return folder
 
     def val(self, **options: Any) -> Scores | None:
         """A split with no labels has no scores: its detections are written for a scoring server."""
@@ -66,7 +70,11 @@ class RemoteDet:
 
         parsed = parse_options(ValOptions, options)
         with verbosity(parsed.verbose):
-            return validator.validate_split(self._runtime_on(parsed), self._data(parsed), parsed)
+            runtime, data = self._runtime_on(parsed), self._data(parsed)
+            if not placement().rank:
+                return validator.validate_split(runtime, data, parsed)
+            with tempfile.TemporaryDirectory() as scratch:
+                return validator.validate_split(runtime, data, replace(parsed, project=scratch, name=None, plots=False))
 
     def predict(self, rgb: Any = None, tir: Any = None, **options: Any) -> list[Results] | Iterator[Results]:
         """One `Results` a pair: a list, or with `stream=True` an iterator that holds one batch at a time.
@@ -75,7 +83,9 @@ class RemoteDet:
         """
         parsed = parse_options(PredictOptions, {"rgb": rgb, "tir": tir, **options})
         write = bool(parsed.project or parsed.name or parsed.save_dota or (parsed.save and "save" in options))
-        results = predictor.predict(self._runtime_on(parsed), parsed, write)
+        with verbosity(parsed.verbose):
+            runtime = self._runtime_on(parsed)
+        results = predictor.predict(runtime, parsed, write and not placement().rank)
         return results if parsed.stream else list(results)
 
     def export(self, **options: Any) -> Path:
@@ -86,7 +96,11 @@ class RemoteDet:
         if not isinstance(self._model, Checkpoint):
             raise UserError(f"export needs a checkpoint, such as a run's best.pt, and {self.path} is not one.")
         with verbosity(parsed.verbose):
-            return export(self._model, self.path, parsed, self._data(parsed) if parsed.int8 else None)
+            data = self._data(parsed) if parsed.int8 else None
+            if not placement().rank:
+                return export(self._model, self.path, parsed, data)
+            with tempfile.TemporaryDirectory() as scratch:
+                return self.path.with_name(export(self._model, Path(scratch, self.path.name), parsed, data).name)
 
     def _open(self, path: Path) -> None:
         suffix = path.suffix.lower()
@@ -115,7 +129,10 @@ class RemoteDet:
         return load_data_spec(self._model.options["data"], options.path or self._model.options["path"])
 
     def _runtime_on(self, options: RunOptions) -> Runtime:
-        model, hardware = self._trained(), select_hardware(options)
+        model = self._trained()
+        if isinstance(model, Exported) and options.scan != "auto":
+            raise UserError(f"An export holds its own scan. For scan={options.scan}, use the checkpoint.")
+        hardware = select_hardware(options, scans=isinstance(model, Checkpoint))
         if isinstance(model, Exported) and options.device and hardware.device.type != "cpu":
             raise UserError(
                 f"remotedet runs an export on the CPU only. For device={options.device}, use the checkpoint."
@@ -127,4 +144,6 @@ class RemoteDet:
                 else TorchRuntime(model.build(), model.card, hardware)
             )
             self._runtime = hardware, runtime
+        if isinstance(model, Checkpoint):
+            LOGGER.info(f"Running on {hardware}.")
         return self._runtime[1]

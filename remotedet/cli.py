@@ -7,6 +7,7 @@ from dataclasses import fields
 from remotedet import __version__
 from remotedet.errors import UserError, did_you_mean
 from remotedet.options import VERB_OPTIONS, canonical_name, parse_values
+from remotedet.placement import leave_job, placement
 
 USAGE = """\
 remotedet finds objects as oriented boxes in paired RGB and thermal aerial images.
@@ -27,8 +28,11 @@ MODEL_HELP = {
 
 
 def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _run(sys.argv[1:] if arguments is None else arguments)
+        if placement().size > 1:
+            return _run_as_rank(arguments)
+        _run(arguments)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -44,6 +48,24 @@ def verb_help(verb: str) -> str:
         default = ",".join(map(str, entry.default)) if isinstance(entry.default, tuple) else entry.default
         rows.append((f"{entry.name}={'' if default is None else default}", entry.metadata["about"]))
     return "\n".join([f"remotedet {verb} [option=value ...]\n", *(f"  {left:22}{about}" for left, about in rows)])
+
+
+def _run_as_rank(arguments: list[str]) -> int:
+    """Under torchrun, all ranks train. Anything else is rank 0's alone."""
+    if arguments[:1] != ["train"] or {"-h", "--help"} & set(arguments):
+        if not placement().rank:
+            leave_job()
+            _run(arguments)
+        return 0
+    import remotedet.api  # noqa: F401 - Ultralytics' import waits for the other ranks if they have already met
+    from remotedet.engine.team import ReportedElsewhereError, teamwork
+
+    try:
+        with teamwork():
+            _run(arguments)
+    except ReportedElsewhereError:
+        return 1
+    return 0
 
 
 def _run(arguments: list[str]) -> None:

@@ -3,6 +3,8 @@
 import logging
 import sys
 
+from remotedet.placement import placement
+
 
 class _ConsoleHandler(logging.Handler):
     """Looks the stream up for each message, so that redirected output is followed."""
@@ -15,6 +17,6 @@ class _ConsoleHandler(logging.Handler):
 
 
 LOGGER = logging.getLogger("remotedet")
-LOGGER.setLevel(logging.INFO)
+LOGGER.setLevel(logging.WARNING if placement().rank else logging.INFO)
 LOGGER.addHandler(_ConsoleHandler())
 LOGGER.propagate = False

@@ -31,6 +31,8 @@ def test_help_does_not_import_torch(arguments):
         ("train model=cfn.yaml data=x.yaml", "cfm.yaml"),
         ("train data=dronevehicle.yaml", "github.com/VisDrone/DroneVehicle"),
         ("train data=dronevehicle.yaml device=99", "device=99 is not available"),
+        ("train data=dronevehicle.yaml device=cpu,99", "device=99 is not available"),
+        ("train scan=cuda", "one of auto, triton, mamba, numba, torch"),
         ("train resume=True", "no run to resume"),
         ("train scale=n scale=0.1", "needs data="),
         ("predict source=a.jpg", "rgb= and tir="),

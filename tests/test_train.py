@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import yaml
 from remotedet import RemoteDet, UserError
 from remotedet.engine import trainer
 from remotedet.engine.checkpoint import load_checkpoint
+from remotedet.engine.learner import Learner
 from remotedet.engine.optimizer import build_optimizer, learning_rate
 from remotedet.options import TrainOptions
 
@@ -24,8 +26,7 @@ def assert_same_run(one, other):
 
 
 def test_a_killed_run_resumes_to_the_unbroken_result(tiny_run):
-    options = tiny_run | {"epochs": 6, "optimizer": "AdamW", "lr0": 0.002, "threads": 2}
-    # The threads are named because importing Ultralytics limits child processes to one.
+    options = tiny_run | {"epochs": 6, "optimizer": "AdamW", "lr0": 0.002}
     unbroken = RemoteDet().train(**options, name="unbroken")
     arguments = [f"{name}={value}" for name, value in options.items()]
     run = Path("runs/train/killed")
@@ -45,16 +46,16 @@ def test_a_killed_run_resumes_to_the_unbroken_result(tiny_run):
 def test_resuming_inside_an_epoch_is_exact(tiny_run, monkeypatch, stop_at, nbs):
     options = tiny_run | {"epochs": 2, "batch": 2, "nbs": nbs, "close_mosaic": 0}
     unbroken = RemoteDet().train(**options, name="unbroken", workers=0, cache=False)
-    accumulate = trainer.Trainer._accumulate_gradients
+    accumulate, count = Learner.accumulate, itertools.count()
 
-    def interrupt(self, samples):
-        if self.progress.batches == stop_at:
+    def interrupt(*arguments):
+        if next(count) == stop_at:
             raise KeyboardInterrupt
-        return accumulate(self, samples)
+        accumulate(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "SAVE_INTERVAL_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "_accumulate_gradients", interrupt)
+        patch.setattr(Learner, "accumulate", interrupt)
         with pytest.raises(KeyboardInterrupt):
             RemoteDet().train(**options, name="broken")
     last = Path("runs/train/broken/weights/last.pt")

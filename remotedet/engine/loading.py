@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from remotedet.nn.transfer import upload
+
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
@@ -16,7 +18,13 @@ Loaded = TypeVar("Loaded")
 def load_batches(
     load: Callable[[Item], Loaded], items: Sequence[Item], batch: int, workers: int, device: torch.device
 ) -> Iterator[list[Loaded]]:
-    groups = (items[start : start + batch] for start in range(0, len(items), batch))
+    return load_groups(load, [items[start : start + batch] for start in range(0, len(items), batch)], workers, device)
+
+
+def load_groups(
+    load: Callable[[Item], Loaded], groups: Sequence[Sequence[Item]], workers: int, device: torch.device
+) -> Iterator[list[Loaded]]:
+    batch = max(map(len, groups), default=1)
     on_cpu = device.type == "cpu"
     if on_cpu:
         workers = min(workers, batch, torch.get_num_threads())
@@ -35,6 +43,17 @@ def load_batches(
             yield [future.result() for future in pending.popleft()]
 
 
+def stack_frames(frames: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """(H, W, C) uint8 frames as one batch on the CPU, in memory that `device` can fetch by itself."""
+    pixels = torch.empty(len(frames), *frames[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    np.stack(frames, out=pixels.numpy())
+    return pixels
+
+
+def as_images(pixels: Tensor, device: torch.device) -> Tensor:
+    """(B, H, W, C) uint8 pixels as a channels-last 0-1 batch. They cross to the device as bytes."""
+    return upload(pixels, device).permute(0, 3, 1, 2) / 255
+
+
 def to_input(frames: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """(H, W, C) uint8 frames as one channels-last 0-1 batch. They cross to the device as bytes."""
-    return torch.from_numpy(np.stack(frames)).to(device).permute(0, 3, 1, 2) / 255
+    return as_images(stack_frames(frames, device), device)

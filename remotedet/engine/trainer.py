@@ -1,36 +1,30 @@
-"""The training loop."""
+"""The training loop. Every rank learns; rank 0 also validates, and writes the files."""
 
 import math
 import time
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from ultralytics.utils.torch_utils import ModelEMA
 
-from remotedet.data.augment import Labelled
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint, save_checkpoint
 from remotedet.engine.hardware import Hardware
 from remotedet.engine.history import SCORE_RULES, History, save_curves, save_history
-from remotedet.engine.loading import load_batches, to_input
-from remotedet.engine.optimizer import build_optimizer, learning_rate
+from remotedet.engine.learner import Learner
+from remotedet.engine.optimizer import learning_rate
 from remotedet.engine.pictures import batch_picture, save_picture
 from remotedet.engine.progress import progress_bar
+from remotedet.engine.team import Team
 from remotedet.engine.torch_runtime import TorchRuntime
+from remotedet.engine.training_batches import TrainingBatches
 from remotedet.engine.validator import LabelledSplit, validate
-from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.nn.detector import Detector
 from remotedet.options import TrainOptions, ValOptions
 
-# YOLOv5's learning rates suit a loss summed over 64 images. Scaling the mean by 64 keeps them right for any batch.
-LOSS_SCALE = 64
-MAX_GRADIENT_NORM = 10.0
+MOST_BATCHES_UNREAD = {"cpu": 1, "cuda": 50, "mps": 50}  # between looks at the losses, which wait for the device
 SAVE_INTERVAL_SECONDS = 600  # within an epoch
 PICTURED_BATCHES = 3
 
@@ -57,25 +51,22 @@ class Trainer:
         options: TrainOptions,
         hardware: Hardware,
         folder: Path,
+        team: Team,
     ) -> None:
-        self.model = detector.to(hardware.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.training_set, self.val_split = training_set, val_split
-        self.options, self.hardware, self.folder = options, hardware, folder
-        self.average = ModelEMA(self.model)
-        self.optimizer = build_optimizer(self.model, options)
+        self.options, self.hardware, self.folder, self.team = options, hardware, folder, team
+        self.learner = Learner(detector, options, hardware, team)
+        self.batches = TrainingBatches(training_set, options, hardware.device, team)
         self.batches_per_epoch = math.ceil(len(training_set) / options.batch)
         self.batches_per_step = max(round((options.nbs or options.batch) / options.batch), 1)
         self.progress = Progress([0.0] * len(detector.head.loss_parts))
         self._saved_at = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["weights"])
-        self.average.ema.load_state_dict(checkpoint.weights)
-        self.average.updates = state["average_updates"]
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.learner.restore(checkpoint.weights, state)
         self.progress = Progress(**state["progress"])
         best = self.folder / "weights" / "best.pt"
-        if self.progress.best_epoch and not best.exists():  # it stayed behind with the original run
+        if self.team.first and self.progress.best_epoch and not best.exists():  # it stayed behind with the original run
             self.progress.best_fitness = 0.0
             save_checkpoint(self._checkpoint(None), best)
 
@@ -85,69 +76,55 @@ class Trainer:
             self._save_last()
             while not progress.finished:
                 self._train_epoch()
-                self._end_epoch()
-        save_history(progress.history, self.folder)
-        if self.options.plots:
-            save_curves(progress.history, self.folder)
+                progress.finished = self.team.from_first(self._end_epoch)
+        if self.team.first:
+            save_history(progress.history, self.folder)
+            if self.options.plots:
+                save_curves(progress.history, self.folder)
 
     def _train_epoch(self) -> None:
         options, progress = self.options, self.progress
         epoch, done = divmod(progress.batches, self.batches_per_epoch)
-        remaining = self.training_set.order(epoch)[done * options.batch :]
-        draw = partial(self.training_set.draw, epoch)
-        batches = load_batches(draw, remaining, options.batch, options.workers, self.hardware.device)
-        bar = progress_bar(batches, f"epoch {epoch + 1}/{options.epochs}", self.batches_per_epoch - done)
-        for samples in bar:
-            if options.plots and progress.batches < PICTURED_BATCHES:
-                picture = batch_picture(samples, self.training_set.modalities)
+        title, read = f"epoch {epoch + 1}/{options.epochs}", done
+        full_step = min(options.batch * self.batches_per_step, len(self.training_set))
+        most_unread = MOST_BATCHES_UNREAD[self.hardware.device.type]
+        bar = progress_bar(self.batches.epoch(epoch, done), title, self.batches_per_epoch - done)
+        for batch in bar:
+            if options.plots and self.team.first and progress.batches < PICTURED_BATCHES:
+                picture = batch_picture(batch.samples(), self.training_set.modalities)
                 save_picture(self.folder / f"train_batch{progress.batches}.jpg", picture)
-            losses = self._accumulate_gradients(samples)
-            progress.epoch_losses = np.add(progress.epoch_losses, losses).tolist()
-            bar.set_description(f"epoch {epoch + 1}/{options.epochs}  loss {sum(losses):.4f}")
             done += 1
             last = done == self.batches_per_epoch
             stepping = last or done % self.batches_per_step == 0
+            self.learner.accumulate(batch, full_step, stepping)
             if stepping:
-                self._step()
+                self.learner.step(learning_rate(progress.batches, self.batches_per_epoch, options))
             progress.batches += 1
-            if stepping and not last and time.monotonic() - self._saved_at > SAVE_INTERVAL_SECONDS:
-                self._save_last()
+            if last or (stepping and done - read >= most_unread):
+                for losses in self.learner.read_losses():
+                    progress.epoch_losses = np.add(progress.epoch_losses, losses).tolist()
+                read = done
+                bar.set_description(f"{title}  loss {sum(losses):.4f}")
+                if not last and time.monotonic() - self._saved_at > SAVE_INTERVAL_SECONDS:
+                    self._save_last()
 
-    def _accumulate_gradients(self, samples: list[Labelled]) -> list[float]:
-        device = self.hardware.device
-        with self.hardware.autocast():
-            maps = self.model(to_input([sample.pixels for sample in samples], device))
-        parts = self.model.head.loss(maps, _targets(samples), self.options)
-        # A short last batch counts for its share, so that a few images do not get a whole step.
-        full_step = min(self.options.batch * self.batches_per_step, len(self.training_set))
-        (parts.sum() * (LOSS_SCALE * len(samples) / full_step)).backward()
-        return parts.tolist()
-
-    def _step(self) -> None:
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM, foreach=True)
-        if not norm.isfinite():
-            raise UserError(f"Training diverged: the gradient is not finite. Try a lower lr0 than {self.options.lr0}.")
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(self.progress.batches, self.batches_per_epoch, self.options)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.average.update(self.model)
-
-    def _end_epoch(self) -> None:
-        options, progress = self.options, self.progress
+    def _end_epoch(self) -> bool:
+        """Whether the run has finished."""
+        options, progress, learner = self.options, self.progress, self.learner
         epoch = len(progress.history) + 1
         progress.finished = epoch == options.epochs
-        sums = zip(self.model.head.loss_parts, progress.epoch_losses, strict=True)
+        sums = zip(learner.model.head.loss_parts, progress.epoch_losses, strict=True)
         means = {part: total / self.batches_per_epoch for part, total in sums}
         row = {
             "epoch": epoch,
-            "lr": self.optimizer.param_groups[0]["lr"],
+            "lr": learner.optimizer.param_groups[0]["lr"],
             **{f"{part}_loss": mean for part, mean in means.items()},
         }
         summary = "  ".join(f"{part} {mean:.4f}" for part, mean in means.items())
         if self.val_split and (options.val or progress.finished):
-            runtime = TorchRuntime(self.average.ema, self._checkpoint(None).card, self.hardware)
-            scores = validate(runtime, self.val_split, ValOptions(batch=options.batch, workers=options.workers))
+            runtime = TorchRuntime(learner.average.ema, self._checkpoint(None).card, self.hardware)
+            batch = math.ceil(options.batch / self.team.size)
+            scores = validate(runtime, self.val_split, ValOptions(batch=batch, workers=options.workers))
             row |= {name: getattr(scores, name) for name in SCORE_RULES}
             summary += f"  mAP50 {scores.map50:.4f}  mAP50-95 {scores.map50_95:.4f} (polygon IoU, area rule)"
         LOGGER.info(f"epoch {epoch}/{options.epochs}  {summary}")
@@ -157,6 +134,7 @@ class Trainer:
         progress.history.append(row | {"time": progress.seconds + time.monotonic() - self._saved_at})
         self._save_last()
         save_history(progress.history, self.folder)
+        return progress.finished
 
     def _keep_if_best(self, epoch: int, fitness: float) -> None:
         progress, patience = self.progress, self.options.patience
@@ -169,25 +147,19 @@ class Trainer:
             progress.finished = True
 
     def _save_last(self) -> None:
+        if not self.team.first:
+            return
         now = time.monotonic()
         self.progress.seconds += now - self._saved_at
         self._saved_at = now
-        state = {
-            "weights": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "average_updates": self.average.updates,
+        state = self.learner.state() | {
             "progress": asdict(self.progress),
             "label_checksum": self.training_set.label_checksum,
         }
         save_checkpoint(self._checkpoint(state), self.folder / "weights" / "last.pt")
 
     def _checkpoint(self, training: dict[str, Any] | None) -> Checkpoint:
-        weights, data = self.average.ema.state_dict(), self.training_set
-        return Checkpoint(
-            self.model.architecture, weights, data.border, data.canvas[::-1], asdict(self.options), training
-        )
-
-
-def _targets(samples: list[Labelled]) -> Tensor:
-    rows = [np.column_stack([np.full(len(s.boxes), index), s.classes, s.boxes]) for index, s in enumerate(samples)]
-    return torch.from_numpy(np.concatenate(rows)).float()
+        learner, data = self.learner, self.training_set
+        learner.require_finite_weights()  # so that diverged ones never take the place of good ones
+        weights, options = learner.average.ema.state_dict(), asdict(self.options)
+        return Checkpoint(learner.model.architecture, weights, data.border, data.canvas[::-1], options, training)

@@ -1,6 +1,7 @@
 """Sets a training run up, new or resumed: settles the options, reads the data and builds the model."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import yaml
 
 from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.data.training_set import TrainingSet
-from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
+from remotedet.engine.checkpoint import Checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
-from remotedet.engine.pretrained import load_pretrained
+from remotedet.engine.pretrained import start_weights
 from remotedet.engine.run_folder import create_run_folder, project_folder
+from remotedet.engine.team import Team
 from remotedet.engine.trainer import Trainer
 from remotedet.engine.validator import LabelledSplit, load_labelled_split
 from remotedet.errors import UserError
@@ -23,13 +25,15 @@ from remotedet.nn.model_file import ModelFile
 from remotedet.options import TrainOptions, parse_values
 from remotedet.yaml_file import find_yaml, read_yaml, shipped_folder
 
+MACHINE_OPTIONS = {"device", "threads", "workers", "scan", "verbose"}
 # What may differ when a run is resumed: where it runs and where its data now lies.
-RESUMABLE_CHANGES = {"resume", "data", "path", "device", "threads", "workers", "cache", "amp", "verbose", "plots"}
+RESUMABLE_CHANGES = MACHINE_OPTIONS | {"resume", "data", "path", "cache", "amp", "plots"}
 # What belongs to one run, and is not handed on to a run that starts from its checkpoint.
-NOT_INHERITED = {"project", "name", "pretrained", "resume", "device", "threads", "workers", "verbose"}
+NOT_INHERITED = MACHINE_OPTIONS | {"project", "name", "pretrained", "resume"}
 
 
-def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: str) -> Trainer:
+def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: str, team: Team | None = None) -> Trainer:
+    team = team or Team()
     chosen = parse_values(TrainOptions, given)
     options = TrainOptions(**(model.recipe if isinstance(model, ModelFile) else _inherited(model, chosen)) | chosen)
     if options.data is None:
@@ -55,23 +59,18 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
     check_runs(detector)
-    if options.pretrained == "True" and isinstance(model, ModelFile):
-        raise UserError("No trained weights ship with remotedet: give pretrained= the path of a checkpoint.")
-    start = model if options.pretrained in (None, "True", "False") else str(options.pretrained)
-    if not isinstance(start, ModelFile) and options.pretrained != "False":
-        load_pretrained(detector, start)
-    training_set, val_split = _read_data(spec, detector, options)
+    if team.first:  # the others take its weights
+        start_weights(detector, model if isinstance(model, Checkpoint) else None, options.pretrained)
+    training_set, val_split = _read_data(spec, detector, options, team)
     detector.head.fit(torch.from_numpy(training_set.box_sides()))
+    _require_agreement(detector, training_set, options, hardware, team)
 
-    folder = _new_folder(options, model_name)
-    _announce(detector, training_set, hardware, folder)
-    return Trainer(detector, training_set, val_split, options, hardware, folder)
+    folder = team.from_first(partial(_new_folder, options, model_name))
+    _announce(detector, training_set, hardware, folder, team)
+    return Trainer(detector, training_set, val_split, options, hardware, folder, team)
 
 
-def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
-    if last.is_dir():
-        last = last / "weights" / "last.pt"
-    checkpoint = load_checkpoint(last)
+def resumed_run(last: Path, checkpoint: Checkpoint, given: dict[str, Any], team: Team) -> Trainer:
     state = checkpoint.training
     if state is None:
         raise UserError(f"{last} holds no training state. Resume from the run's last.pt.")
@@ -84,23 +83,26 @@ def resumed_run(last: Path, given: dict[str, Any]) -> Trainer:
             )
     if _names_other_data(changes, stored):
         stored["path"] = None
+    if changes.get("device", stored.get("device")) != stored.get("device"):
+        stored.pop("scan", None)  # the new device may not run it
+    if team.size > 1 and "cpu" not in stored.get("device", "").lower():
+        stored.pop("device", None)  # the ranks say how many GPUs there are now
     options = replace(TrainOptions(**stored | changes), resume=None)
     hardware = select_hardware(options)
     spec = load_data_spec(str(options.data), options.path)
     options = _with_data(options, spec)
     detector = checkpoint.build()
-    training_set, val_split = _read_data(spec, detector, options)
+    training_set, val_split = _read_data(spec, detector, options, team)
     if training_set.label_checksum != state["label_checksum"]:
         raise UserError(
             f"The data has changed: the training images or labels of {spec.file} are not those that {last} was "
             f"training on. To train on them, start a new run with model={last}."
         )
-    run = last.absolute().parents[1] if last.absolute().match("weights/last.pt") else None
-    # A checkpoint copied out of its run must not write over the files around it.
-    folder = run if run and (run / "args.yaml").is_file() else _new_folder(options, str(last))
-    trainer = Trainer(detector, training_set, val_split, options, hardware, folder)
+    _require_agreement(detector, training_set, options, hardware, team)
+    folder = team.from_first(partial(_resumed_folder, options, last))
+    trainer = Trainer(detector, training_set, val_split, options, hardware, folder, team)
     trainer.restore(checkpoint, state)
-    _announce(detector, training_set, hardware, folder)
+    _announce(detector, training_set, hardware, folder, team)
     done = f"{len(trainer.progress.history)} of {options.epochs} epochs"
     LOGGER.info(f"This run had finished, after {done}." if trainer.progress.finished else f"Resuming after {done}.")
     return trainer
@@ -146,23 +148,47 @@ def _new_folder(options: TrainOptions, model_name: str) -> Path:
     return folder
 
 
-def _read_data(spec: DataSpec, detector: Detector, options: TrainOptions) -> tuple[TrainingSet, LabelledSplit | None]:
+def _resumed_folder(options: TrainOptions, last: Path) -> Path:
+    run = last.absolute().parents[1] if last.absolute().match("weights/last.pt") else None
+    # A checkpoint copied out of its run must not write over the files around it.
+    return run if run and (run / "args.yaml").is_file() else _new_folder(options, str(last))
+
+
+def _require_agreement(
+    detector: Detector, training_set: TrainingSet, options: TrainOptions, hardware: Hardware, team: Team
+) -> None:
+    if options.batch < team.size:
+        raise UserError(f"batch={options.batch} is the total over all ranks, and too few for {team.size}.")
+    free = RESUMABLE_CHANGES | NOT_INHERITED
+    facts = {
+        "the model": detector.architecture,
+        "the training data": (len(training_set), training_set.label_checksum, training_set.canvas),
+        "the kind of device": hardware.device.type,
+        "the use of fp16 (amp=False turns it off)": hardware.fp16,
+    }
+    team.require_same({f"{name}=": value for name, value in asdict(options).items() if name not in free} | facts)
+
+
+def _read_data(
+    spec: DataSpec, detector: Detector, options: TrainOptions, team: Team
+) -> tuple[TrainingSet, LabelledSplit | None]:
     modalities, gt = detector.architecture.modalities, str(options.gt)
     train = load_labelled_split(spec, "train", modalities, gt)
-    val = load_labelled_split(spec, "val", modalities, gt) if "val" in spec.splits else None
+    val = load_labelled_split(spec, "val", modalities, gt) if "val" in spec.splits and team.first else None
     if val is None:
         LOGGER.info(f"{spec.file} has no val split, so best.pt will be the last epoch.")
     return TrainingSet(train.samples, modalities, spec.border, detector.stride, options), val
 
 
-def _announce(detector: Detector, training_set: TrainingSet, hardware: Hardware, folder: Path) -> None:
+def _announce(detector: Detector, training_set: TrainingSet, hardware: Hardware, folder: Path, team: Team) -> None:
     architecture = detector.architecture
     millions = sum(parameter.numel() for parameter in detector.parameters()) / 1e6
     inputs = " + ".join(architecture.modalities) + (
         f", fusion {architecture.fusion}" * (len(architecture.modalities) > 1)
     )
     width, height = training_set.canvas
+    ranks = f"{team.size} ranks, the first on " * (team.size > 1)
     LOGGER.info(
         f"Training scale {architecture.scale} ({inputs}; {millions:.2f} M parameters) at {width}x{height} "
-        f"on {hardware}. Results go to {folder}"
+        f"on {ranks}{hardware}. Results go to {folder}"
     )

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from remotedet.nn.heads.anchor_level import CSLLevel
 from remotedet.nn.heads.anchor_loss import anchor_loss
-from remotedet.nn.heads.base import Head, confident
+from remotedet.nn.heads.base import MAX_CANDIDATES, Head, confident
 from remotedet.nn.heads.csl import decode_angles
+from remotedet.nn.transfer import upload
 from remotedet.options import TrainOptions
 
 MAX_FITTED_BOXES = 20_000
@@ -43,23 +44,32 @@ class CSLHead(Head):
             centres = centres.scatter_reduce(0, nearest[:, None].expand(-1, 2), points, "mean", include_self=False)
         anchors = centres[centres.sum(1).argsort(stable=True)].exp()
         for level, share in zip(levels, anchors.chunk(len(levels)), strict=True):
-            level.anchors.copy_(share)
+            level.set_anchors(share)
 
     def loss(self, maps: list[Tensor], targets: Tensor, options: TrainOptions) -> Tensor:
         return anchor_loss(self.each_level(), maps, targets, options)
 
     def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
-        images: list[list[Tensor]] = [[] for _ in maps[0]]
-        for level, features in zip(self.each_level(), maps, strict=True):
-            for found, cells, raw in zip(images, features, level(features).chunk(len(images)), strict=True):
-                best, classes = raw[:, 5:].max(1)
-                confidence = raw[:, 4].sigmoid() * best.sigmoid()
-                slots = confident(confidence, min_confidence)
-                boxes, logits = level.boxes_and_angle_logits(cells[None], raw[slots], slots)
-                found.append(
-                    torch.column_stack([boxes, decode_angles(logits, level.offsets), confidence[slots], classes[slots]])
-                )
-        return [rows[confident(rows[:, 5], min_confidence)] for rows in map(torch.cat, images)]
+        levels, batch, device = self.each_level(), len(maps[0]), maps[0].device
+        raws = [level(features) for level, features in zip(levels, maps, strict=True)]
+        confidences = [(raw[:, 4].sigmoid() * raw[:, 5:].amax(1).sigmoid()).view(batch, -1) for raw in raws]
+        # The one wait for the device. Sizes and order are then worked out on the CPU.
+        on_host = torch.cat(confidences, 1).cpu()
+        kept = torch.zeros(on_host.shape, dtype=torch.bool)
+        for marks, values in zip(kept, on_host, strict=True):
+            marks[confident(values, min_confidence)] = True
+        rows, images = [], []
+        masks = kept.split([some.shape[1] for some in confidences], 1)
+        for level, features, raw, confidence, mask in zip(levels, maps, raws, confidences, masks, strict=True):
+            chosen = mask.flatten().nonzero()[:, 0]
+            images.append(chosen // mask.shape[1])
+            for slots in upload(chosen, device).split(MAX_CANDIDATES):  # bounds the memory of the angle logits
+                picked = raw.index_select(0, slots)
+                boxes, logits = level.boxes_and_angle_logits(features, picked, slots)
+                angles, classes = decode_angles(logits, level.offsets), picked[:, 5:].argmax(1)
+                rows.append(torch.column_stack([boxes, angles, confidence.view(-1)[slots], classes]))
+        by_image = upload(torch.cat(images).argsort(stable=True), device)
+        return list(torch.cat(rows)[by_image].split(kept.sum(1).tolist()))
 
     def decode_all(self, maps: list[Tensor]) -> Tensor:
         return torch.cat(

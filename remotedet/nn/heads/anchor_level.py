@@ -1,6 +1,7 @@
 """One stride of the anchor head: its layers, and how their outputs become boxes."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +29,8 @@ class CSLLevel(nn.Module):
         self.angle = nn.Linear(channels, anchors * bins)
         lengths = stride * 2 ** torch.linspace(1, 2, anchors)
         self.register_buffer("anchors", torch.stack([lengths, lengths / 2], 1))
+        self.host_anchors = self.anchors.clone()  # stays on the CPU, where targets are assigned
+        self.register_load_state_dict_post_hook(_mirror_anchors)
         self.register_buffer("emphasis", harmonic_emphasis(bins), persistent=False)
         self.register_buffer("offsets", bin_offsets(bins), persistent=False)
         # Biases start at the priors, so that early steps are not spent on learning them.
@@ -37,6 +40,10 @@ class CSLLevel(nn.Module):
             bias[:, 5:] = -math.log(max(classes - 1, 0.01))
             self.angle.bias.fill_(math.log(5 / 175) / self.emphasis[0].sum())
             self.angle.weight.mul_(0.25)
+
+    def set_anchors(self, sides: Tensor) -> None:
+        self.anchors.copy_(sides)
+        _mirror_anchors(self)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dense(features).view(-1, self.outputs)  # (B, H, W, C) to (slots, 5 + classes)
@@ -69,3 +76,7 @@ class CSLLevel(nn.Module):
         )
         confidences = raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
         return torch.cat([boxes, angles[..., None], confidences], 4).reshape(batch, -1, self.outputs)
+
+
+def _mirror_anchors(level: CSLLevel, _: Any = None) -> None:
+    level.host_anchors = level.anchors.to("cpu", copy=True)
