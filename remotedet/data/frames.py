@@ -20,6 +20,10 @@ class Frame:
     offset: int  # pixels cropped from each side
     originals: dict[str, np.ndarray]  # uncropped uint8, for display: BGR for rgb, grey for tir
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
 
 def read_frame(sources: Mapping[str, Path | np.ndarray], border: int = 0) -> Frame:
     """Arrays are BGR, as OpenCV reads them."""

@@ -13,9 +13,12 @@ def fitted_size(width: int, height: int, imgsz: tuple[int, int]) -> tuple[int, i
 
 
 def fit(pixels: np.ndarray, imgsz: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """The resized (H, W, C) pixels, and the (x, y) gains that were applied."""
+    return resize(pixels, fitted_size(pixels.shape[1], pixels.shape[0], imgsz))
+
+
+def resize(pixels: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The (H, W, C) pixels at a (width, height), and the (x, y) gains that were applied."""
     height, width = pixels.shape[:2]
-    size = fitted_size(width, height, imgsz)
     if size != (width, height):
         # Linear sampling skips pixels once the frame shrinks by more than half.
         method = cv2.INTER_AREA if size[0] * 2 < width else cv2.INTER_LINEAR

@@ -14,7 +14,14 @@ _OTHER_IMAGE_SUFFIXES = (".gif", ".heic", ".heif", ".avif", ".jp2", ".dng", ".ex
 
 
 def is_glob(path: Path) -> bool:
-    return not path.exists() and any(character in str(path) for character in "*?[")
+    """What exists is taken literally, whatever is in its name."""
+    existing = next(part for part in (path, *path.parents) if part.exists())
+    return any(character in str(path.relative_to(existing)) for character in "*?[")
+
+
+def glob_root(pattern: Path) -> Path:
+    """The folder above the first wildcard."""
+    return next(folder for folder in pattern.parents if not is_glob(folder))
 
 
 def refuse_other_media(path: Path) -> None:
@@ -45,7 +52,10 @@ def list_images(source: Path, recursive: bool = False) -> list[Path]:
     if source.is_dir():
         files = list(list_folder(source, recursive))
     elif is_glob(source):
-        files = [Path(name) for name in sorted(glob.glob(str(source), recursive=True))]  # noqa: PTH207 (may be absolute)
+        root = glob_root(source)
+        # Path.glob would not follow links to folders.
+        names = glob.glob(str(source.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+        files = [root / name for name in sorted(names)]
     else:
         raise UserError(f"{source}: no such file or folder.")
     images = [file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from remotedet.data.labels.collector import class_key
 from remotedet.data.labels.formats import FORMATS
+from remotedet.data.recipe import recipe_entry
 from remotedet.errors import UserError, did_you_mean
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
@@ -16,7 +17,7 @@ from remotedet.yaml_file import Text, find_yaml, read_yaml, shipped_folder
 SHIPPED = "remotedet.data_yaml"
 SINGLE_LABEL_SET = "shared"
 
-_SETTINGS = ("path", "format", "names", "nc", "aliases", "ignore", "border", "homepage", "channels")
+_SETTINGS = ("path", "format", "names", "nc", "aliases", "ignore", "border", "homepage", "channels", "recipe")
 _USUAL_SPLITS = ("train", "val", "test")
 _SPLIT_KEYS = (*MODALITIES, "labels", "list")
 _OTHER_TOOLS_KEYS = ("download", "roboflow", "minival")
@@ -111,7 +112,9 @@ class _Section:
         return {name.strip(): item.strip() for name, item in value.items()}
 
     def paths(self, key: str, root: Path) -> tuple[Path, ...]:
-        return tuple(_join(root, text) for text in self.texts(key))
+        """Of `A | B`, the first that exists."""
+        choices = [[_join(root, each.strip()) for each in text.split(" | ")] for text in self.texts(key)]
+        return tuple(next(filter(Path.exists, paths), paths[0]) for paths in choices)
 
 
 def _parse(file: Path, top: _Section, path: str | Path | None) -> DataSpec:
@@ -128,7 +131,22 @@ def _parse(file: Path, top: _Section, path: str | Path | None) -> DataSpec:
     if not splits:
         raise _Mistake(None, "no split is given. Add one such as 'train: {rgb: DIR, tir: DIR, labels: DIR}'.")
     border = top.count("border", 0)
-    return DataSpec(file, root, label_format, names, aliases, ignore, border, splits, top.text("homepage"))
+    return DataSpec(
+        file, root, label_format, names, aliases, ignore, border, splits, top.text("homepage"), _recipe(top)
+    )
+
+
+def _recipe(top: _Section) -> dict[str, Any]:
+    entries = top.values.get("recipe", {})
+    if not isinstance(entries, dict):
+        raise top.mistake("recipe", "'recipe' takes train options, as in 'recipe: {tile: 1024}'.")
+    recipe = {}
+    for name, value in _Section(entries).values.items():
+        try:
+            recipe |= recipe_entry(name, value)
+        except UserError as error:
+            raise _Mistake(name, f"in 'recipe': {error}") from None
+    return recipe
 
 
 def _split_names(file: Path, top: _Section) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from remotedet.data.labels.collector import text_lines
 from remotedet.data.labels.formats import FORMATS
-from remotedet.data.listing import IMAGE_SUFFIXES, is_glob, list_folder, list_images, name_some
+from remotedet.data.listing import IMAGE_SUFFIXES, glob_root, is_glob, list_folder, list_images, name_some
 from remotedet.data.pairing import exact_name, pair_files, scene_name
 from remotedet.data.spec import DataSpec
 from remotedet.errors import UserError
@@ -17,7 +17,7 @@ Pair = dict[str, Path]
 
 
 def require_folders(spec: DataSpec, split: str, needed: Iterable[Path]) -> None:
-    missing = [path for path in needed if not path.exists() and not is_glob(path)]
+    missing = [path for path in needed if not (glob_root(path) if is_glob(path) else path).exists()]
     if not missing:
         return
     layout = spec.split(split)
@@ -89,6 +89,16 @@ def _subset(files: dict[str, list[Path]], listing: Path) -> dict[str, list[Path]
     if not wanted:
         raise UserError(f"{listing} lists no images.")
     return {modality: [file for file in paths if scenes[file] in wanted] for modality, paths in files.items()}
+
+
+def has_labels(spec: DataSpec, split: str) -> bool:
+    """An Ultralytics YAML does not say, so its test split is looked at."""
+    layout = spec.split(split)
+    if not layout.ultralytics_layout or split != "test":
+        return layout.ultralytics_layout or bool(layout.labels)
+    require_folders(spec, split, layout.images["rgb"])
+    images = (image for source in layout.images["rgb"] for image in _images(spec, split, source))
+    return any(_ultralytics_label(image, FORMATS[spec.format].suffix).is_file() for image in images)
 
 
 def find_labels(spec: DataSpec, split: str, label_set: str, pairs: list[Pair]) -> list[Path | None]:

@@ -14,12 +14,12 @@ from remotedet.data.labels.formats import FORMATS
 from remotedet.data.labels.fusion import fuse_labels
 from remotedet.data.listing import name_some
 from remotedet.data.spec import SINGLE_LABEL_SET, DataSpec
-from remotedet.data.split_files import find_labels, find_pairs, require_folders
+from remotedet.data.split_files import Pair, find_labels, find_pairs, require_folders
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
 
-__all__ = ["Labels", "Sample", "label_set", "load_split"]
+__all__ = ["Labels", "Sample", "label_set", "load_split", "load_unlabelled"]
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,25 @@ def label_set(spec: DataSpec, split: str, gt: str) -> str:
     return gt if len(layout.labels) > 1 else next(iter(layout.labels))
 
 
-def load_split(spec: DataSpec, split: str, modalities: Sequence[str], gt: str) -> list[Sample]:
+def load_unlabelled(spec: DataSpec, split: str, modalities: Sequence[str]) -> dict[str, Pair]:
+    """Each pair's files, by name."""
+    modalities = _checked_modalities(spec, split, modalities)
+    require_folders(spec, split, [path for modality in modalities for path in spec.split(split).images[modality]])
+    return find_pairs(spec, split, modalities)
+
+
+def _checked_modalities(spec: DataSpec, split: str, modalities: Sequence[str]) -> tuple[str, ...]:
     layout = spec.split(split)
     if not modalities or not set(modalities) <= set(layout.images):
         raise UserError(
             f"{spec.file}: the '{split}' split has {' and '.join(layout.images)} images only, "
             f"but the model takes {' and '.join(modalities)}."
         )
-    modalities = tuple(modality for modality in MODALITIES if modality in modalities)
+    return tuple(modality for modality in MODALITIES if modality in modalities)
+
+
+def load_split(spec: DataSpec, split: str, modalities: Sequence[str], gt: str) -> list[Sample]:
+    layout, modalities = spec.split(split), _checked_modalities(spec, split, modalities)
     used = label_set(spec, split, gt)
     sets = MODALITIES if used == "fusion" else (used,)
     folders = [layout.images[modality] for modality in modalities] + [layout.labels.get(name, ()) for name in sets]

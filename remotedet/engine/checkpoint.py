@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from remotedet.data.tiling import stored_tiling
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.stamp import require_readable, stamp
@@ -29,7 +30,9 @@ class Checkpoint:
     @property
     def card(self) -> ModelCard:
         built, options = self.architecture, self.options
-        return ModelCard(built.names, built.modalities, options["imgsz"], self.border, options["gt"])
+        tiles = stored_tiling(options)
+        imgsz = (tiles.tile, tiles.tile) if tiles.tile else options["imgsz"]
+        return ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles)
 
     def build(self) -> Detector:
         with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone

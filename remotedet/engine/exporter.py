@@ -2,16 +2,19 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from remotedet.data.frames import Frame
 from remotedet.data.letterbox import round_up
 from remotedet.data.spec import DataSpec
+from remotedet.data.tiling import Tile
 from remotedet.engine.checkpoint import Checkpoint
-from remotedet.engine.inference import Prepared, prepare
+from remotedet.engine.inference import prepare_frame, prepare_tile, read_pair
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.validator import LabelledSplit, load_labelled_split, match_classes, validate
@@ -59,10 +62,14 @@ def export(checkpoint: Checkpoint, path: Path, options: ExportOptions, spec: Dat
 
 def _describe(checkpoint: Checkpoint, stride: int, options: ExportOptions) -> Metadata:
     card = replace(checkpoint.card, imgsz=options.imgsz or checkpoint.card.imgsz)
+    if card.tiles.tile and (side := min(card.imgsz)) != card.tiles.tile:
+        # Other tiles at the same zoom, so that objects keep the size that they had in training.
+        card = replace(card, tiles=replace(card.tiles, tile=side, overlap=None))
     if options.dynamic:
         return Metadata(card, stride, None)
     # The scan is global, so by default frames get just the padding that they had in training.
-    height, width = (round_up(side, stride) for side in options.imgsz or checkpoint.canvas)
+    usual = card.imgsz if card.tiles.tile else checkpoint.canvas
+    height, width = (round_up(side, stride) for side in options.imgsz or usual)
     return Metadata(
         replace(card, imgsz=(min(card.imgsz[0], height), min(card.imgsz[1], width))), stride, (height, width)
     )
@@ -90,13 +97,20 @@ def _to_int8(model: Any, metadata: Metadata, train: LabelledSplit, scored: Label
 
 
 def _calibration_inputs(split: LabelledSplit, runtime: ExportRuntime) -> list[Inputs]:
-    card, inputs = runtime.card, []
-    for index in np.random.default_rng(0).permutation(len(split.samples))[:CALIBRATION_PAIRS]:
-        item = prepare(runtime, card.imgsz, split.spec.border, dict(split.samples[index].files))
-        if isinstance(item, Prepared):
-            inputs.append(named_inputs([item.pixels], card.modalities))
+    card, tiling, random, inputs = runtime.card, runtime.tiling(ValOptions()), np.random.default_rng(0), []
+    samples = [split.samples[index] for index in random.permutation(len(split.samples))[:CALIBRATION_PAIRS]]
+    for sample in samples:
+        frame = read_pair(runtime, split.spec.border, dict(sample.files))
+        if not isinstance(frame, Frame):
+            LOGGER.warning(f"{frame} Calibration skips it.")
+            continue
+        if tiling:
+            tiles, crop = tiling.tiles(frame.size), partial(Tile.crop, scene=frame.pixels)
+            chosen = random.permutation(len(tiles))[: CALIBRATION_PAIRS // len(samples)]
+            items = [prepare_tile(runtime, tiling, crop, tiles[index]) for index in chosen]
         else:
-            LOGGER.warning(f"{item} Calibration skips it.")
+            items = [prepare_frame(runtime, card.imgsz, frame)]
+        inputs += [named_inputs([item.pixels], card.modalities) for item in items]
     if not inputs:
         raise UserError("None of the training images can be read.")
     return inputs

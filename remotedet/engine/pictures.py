@@ -12,6 +12,7 @@ from remotedet.geometry import boxes_to_corners
 from remotedet.modalities import channel_slices
 
 MIN_PANEL_SIDE = 512  # smaller frames are enlarged, so that captions do not hide them
+MAX_PANEL_SIDE = 32_000  # two must fit in a JPEG
 MAX_BATCH_SAMPLES = 8
 
 
@@ -21,11 +22,13 @@ def side_by_side(
     """A BGR picture of BGR or grey panels of one size, each with all the boxes."""
     drawn = []
     for panel in panels:
-        zoom = max(MIN_PANEL_SIDE // max(panel.shape[:2]), 1)
+        zoom = min(max(MIN_PANEL_SIDE // max(panel.shape[:2]), 1), MAX_PANEL_SIDE / max(panel.shape[:2]))
         panel = cv2.resize(panel, None, fx=zoom, fy=zoom)
         if panel.ndim == 2:
             panel = cv2.cvtColor(panel, cv2.COLOR_GRAY2BGR)
-        thickness = max(round(max(panel.shape) / 800), 1)
+        # In a large scene, lines that suit the picture would hide the objects.
+        usual_breadth = np.median(boxes[:, 3]) * zoom if len(boxes) else 0
+        thickness = max(round(min(max(panel.shape) / 800, usual_breadth / 10)), 1)
         for index, corners in enumerate((boxes_to_corners(boxes) * zoom).round().astype(np.int32)):
             colour = _class_colour(classes[index])
             cv2.polylines(panel, [corners], True, colour, thickness, cv2.LINE_AA)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from ultralytics.engine.results import Results
 
+from remotedet.data.images import UnreadableImageError
 from remotedet.data.pairing import pair_sources
 from remotedet.engine.inference import Detections, Pair, detect
 from remotedet.engine.pictures import save_picture, side_by_side
@@ -31,7 +32,7 @@ def predict(runtime: Runtime, options: PredictOptions, write: bool) -> Iterator[
         stem, uses = Counter(dota_image_name(Path(image).stem) for image in images).most_common(1)[0]
         if uses > 1:
             raise UserError(f"{uses} images are named '{stem}', and DOTA text could not tell them apart.")
-    return _results(runtime, pairs, images, options, write)
+    return _results(detect(runtime, pairs, options, classes=options.classes), names, images, options, write)
 
 
 def _find_pairs(modalities: Sequence[str], options: PredictOptions) -> list[Pair]:
@@ -54,13 +55,16 @@ def _image_name(pair: Pair, index: int) -> str:
 
 
 def _results(
-    runtime: Runtime, pairs: list[Pair], images: list[str], options: PredictOptions, write: bool
+    outcomes: Iterator[Detections | UnreadableImageError],
+    names: Sequence[str],
+    images: list[str],
+    options: PredictOptions,
+    write: bool,
 ) -> Iterator[Results]:
-    names, writer, detected = runtime.card.names, None, 0
-    outcomes = detect(runtime, pairs, options, classes=options.classes)
+    writer, detected = None, 0
     for index, (image, found) in enumerate(zip(images, outcomes, strict=True), 1):
         if not isinstance(found, Detections):
-            if len(pairs) == 1:
+            if len(images) == 1:
                 raise found
             LOGGER.warning(f"{found} It is skipped.")
             continue
@@ -73,7 +77,7 @@ def _results(
         if options.verbose:
             counts = ", ".join(f"{count} {names[number]}" for number, count in Counter(found.classes).items())
             LOGGER.info(
-                f"{index}/{len(pairs)} {image}: {counts or 'nothing'}, {sum(found.milliseconds.values()):.0f} ms"
+                f"{index}/{len(images)} {image}: {counts or 'nothing'}, {sum(found.milliseconds.values()):.0f} ms"
             )
         yield result
     if not detected:

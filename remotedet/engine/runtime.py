@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from remotedet.data.tiling import Tiling, choose_tiling
 from remotedet.engine.hardware import Hardware
 from remotedet.errors import UserError
+from remotedet.options import DetectOptions
+from remotedet.options.tiling import TileOptions
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class ModelCard:
     imgsz: tuple[int, int]  # frames are resized to fit this height and width
     border: int
     gt: str
+    tiles: TileOptions = field(default_factory=TileOptions)  # tile is 0 if training turned it off, None if unset
 
 
 @dataclass
@@ -37,6 +41,17 @@ class Runtime(ABC):
                 + "Leave imgsz= out, or export again with that size or with dynamic=True."
             )
         return self.card.imgsz
+
+    def tiling(self, options: DetectOptions) -> Tiling | None:
+        tiling = choose_tiling(options, choose_tiling(self.card.tiles))
+        if tiling and options.imgsz:
+            tiling = tiling.resized(min(options.imgsz))
+        if tiling and self.shape and tiling.side > min(self.shape):
+            raise UserError(
+                f"This export takes {self.shape[1]}x{self.shape[0]} inputs only, too small for tiles of {tiling.side}. "
+                f"Use tile={min(self.shape)}, or export again with imgsz={tiling.side} or with dynamic=True."
+            )
+        return tiling
 
     @abstractmethod
     def candidates(self, frames: Sequence[np.ndarray], min_confidence: float) -> list[np.ndarray]:

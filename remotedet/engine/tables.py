@@ -2,12 +2,14 @@
 
 import csv
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from remotedet.engine.inference import Detections
+from remotedet.engine.run_folder import replacing
 from remotedet.errors import UserError
 from remotedet.geometry import boxes_to_corners
 
@@ -57,3 +59,9 @@ class DotaFiles:
         for index in np.unique(found.classes):
             with self.paths[index].open("a", encoding="utf-8", errors="surrogateescape") as file:
                 file.writelines(self.ROW % (image, *row) for row in rows[found.classes == index].tolist())
+
+    def zip(self, target: Path) -> None:
+        """As the DOTA server takes them: a file for every class, in no folder."""
+        with replacing(target) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in self.paths:
+                archive.write(path, path.name)

@@ -1,16 +1,19 @@
 """Scores a model on a labelled split."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from remotedet.data.images import UnreadableImageError
 from remotedet.data.labels.collector import class_key
 from remotedet.data.spec import DataSpec
-from remotedet.data.splits import Sample, label_set, load_split
-from remotedet.engine.inference import Detections, detect
+from remotedet.data.split_files import has_labels
+from remotedet.data.splits import Sample, label_set, load_split, load_unlabelled
+from remotedet.data.tiling import choose_tiling, stored_tiling
+from remotedet.engine.inference import Detections, Pair, detect
 from remotedet.engine.progress import progress_bar
 from remotedet.engine.run_folder import create_run_folder
 from remotedet.engine.runtime import Runtime
@@ -49,7 +52,13 @@ def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
 
 
 def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Scores | None:
-    """The val verb."""
+    """The val verb. A split with no labels has no scores."""
+    options = _with_recipe_tiles(runtime, spec, options)
+    if tiling := runtime.tiling(options):
+        LOGGER.info(f"Detecting with {tiling}, and merging each scene's tiles.")
+    if not has_labels(spec, options.split):
+        _write_submission(runtime, spec, options)
+        return None
     split = load_labelled_split(spec, options.split, runtime.card.modalities, options.gt or runtime.card.gt)
     folder = create_run_folder("val", options)
     scores = validate(runtime, split, options, folder)
@@ -57,18 +66,52 @@ def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Sco
     return scores
 
 
-def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:
-    """With a `folder`, also writes the detections, metrics.json and the plots there."""
-    spec = split.spec
+def _with_recipe_tiles(runtime: Runtime, spec: DataSpec, options: ValOptions) -> ValOptions:
+    """Scenes that the data YAML tiles are not shrunk just because the model was trained on ready-cut tiles."""
+    suggested = stored_tiling(spec.recipe)
+    if runtime.card.tiles.tile is not None or not suggested.tile:
+        return options
+    tiling = choose_tiling(options, choose_tiling(suggested))
+    return replace(options, tile=tiling.side, overlap=tiling.overlap, tile_scales=tiling.scales) if tiling else options
+
+
+def _write_submission(runtime: Runtime, spec: DataSpec, options: ValOptions) -> None:
+    pairs = load_unlabelled(spec, options.split, runtime.card.modalities)
+    outcomes = _detect_as_data(runtime, spec, [dict(pair) for pair in pairs.values()], options)
+    folder = create_run_folder("val", options)
+    dota = DotaFiles(folder / "dota", spec.names)
+    for name, found in zip(progress_bar(list(pairs), "detecting"), outcomes, strict=True):
+        if isinstance(found, Detections):
+            dota.add(name, found)
+        else:
+            LOGGER.warning(f"{found} The submission has nothing for it.")
+    dota.zip(folder / "dota.zip")
+    LOGGER.info(
+        f"The '{options.split}' split has no labels. For the DOTA server's Task 1, upload {folder / 'dota.zip'}"
+    )
+
+
+def _detect_as_data(
+    runtime: Runtime, spec: DataSpec, pairs: list[Pair], options: ValOptions
+) -> Iterator[Detections | UnreadableImageError]:
+    """With the data's class numbers in place of the model's."""
     shared = match_classes(runtime.card.names, spec)
     renumbered = np.array([shared.get(index, -1) for index in range(len(runtime.card.names))])
+    return (
+        replace(found, classes=renumbered[found.classes]) if isinstance(found, Detections) else found
+        for found in detect(runtime, pairs, options, spec.border, list(shared))
+    )
+
+
+def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder: Path | None = None) -> Scores:
+    """With a `folder`, also writes the detections, metrics.json and the plots there."""
+    spec, tiling = split.spec, runtime.tiling(options)
     scorer, unreadable = Scorer(spec.names), []
     dota = DotaFiles(folder / "dota", spec.names) if folder else None
-    outcomes = detect(runtime, [dict(sample.files) for sample in split.samples], options, spec.border, list(shared))
+    outcomes = _detect_as_data(runtime, spec, [dict(sample.files) for sample in split.samples], options)
     for sample, found in zip(progress_bar(split.samples, "scoring"), outcomes, strict=True):
         truth = sample.labels.corners, sample.labels.classes, sample.labels.difficult
         if isinstance(found, Detections):
-            found = replace(found, classes=renumbered[found.classes])
             scorer.add(found.boxes, found.confidences, found.classes, *truth)
             if dota:
                 dota.add(sample.name, found)
@@ -84,7 +127,10 @@ def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder
             "gt": label_set(spec, split.name, split.gt),
             "images": len(split.samples),
             "unreadable": unreadable,
-            "imgsz": runtime.image_bound(options.imgsz),
+            "imgsz": (tiling.side,) * 2 if tiling else runtime.image_bound(options.imgsz),
+            "tile": tiling and tiling.side,
+            "overlap": tiling and tiling.overlap,
+            "tile_scales": tiling and tiling.scales,
             "conf": options.conf,
             "iou": options.iou,
             "max_det": options.max_det,

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from remotedet.data.letterbox import PAD_VALUE
+from remotedet.data.tiling import choose_tiling, stored_tiling
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.stamp import require_readable, stamp
 from remotedet.errors import UserError
+from remotedet.options.tiling import TileOptions
 
 FORMAT_VERSION = 1
 LAYOUT = {
@@ -26,7 +28,11 @@ class Metadata:
 
     def as_text(self) -> dict[str, str]:
         inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE}
-        content = stamp(FORMAT_VERSION) | asdict(self.card) | inputs | LAYOUT
+        card = asdict(self.card)
+        tiles = card.pop("tiles")
+        if tiling := choose_tiling(self.card.tiles):  # spelt out for other readers
+            tiles |= {"overlap": tiling.overlap, "tile_scales": tiling.scales}
+        content = stamp(FORMAT_VERSION) | card | tiles | inputs | LAYOUT
         return {key: json.dumps(value) for key, value in content.items()}
 
 
@@ -37,7 +43,8 @@ def parse_metadata(text: Mapping[str, str], path: Path) -> Metadata:
         require_readable(path, {key: json.loads(text[key]) for key in stamp(0) if key in text}, FORMAT_VERSION)
         keys = ("names", "modalities", "imgsz", "border", "gt", "stride", "shape")
         values = [json.loads(text[key]) for key in keys]
+        tiles = stored_tiling({entry.name: json.loads(text.get(entry.name, "null")) for entry in fields(TileOptions)})
     except (KeyError, json.JSONDecodeError) as error:
         raise UserError(f"{path} has damaged metadata: {error}") from error
     *card, stride, shape = (tuple(value) if isinstance(value, list) else value for value in values)
-    return Metadata(ModelCard(*card), stride, shape)  # type: ignore[arg-type]
+    return Metadata(ModelCard(*card, tiles), stride, shape)  # type: ignore[arg-type, call-arg]

@@ -6,6 +6,7 @@ Any real dtype goes in; float64 comes out.
 """
 
 from remotedet.geometry.boxes import boxes_to_corners, canonical_boxes, corners_to_boxes
+from remotedet.geometry.merge import merge_tiles
 from remotedet.geometry.nms import polygon_nms
 from remotedet.geometry.overlap import polygon_iou
 from remotedet.geometry.quadrilaterals import order_corners
@@ -14,6 +15,7 @@ __all__ = [
     "boxes_to_corners",
     "canonical_boxes",
     "corners_to_boxes",
+    "merge_tiles",
     "order_corners",
     "polygon_iou",
     "polygon_nms",

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from remotedet.geometry.boxes import boxes_to_corners
 from remotedet.geometry.compiled import as_boxes, kernel
+from remotedet.geometry.grid import Grid, build_grid, neighbours
 from remotedet.geometry.overlap import SCRATCH_SHAPE, bounds_overlap, pair_iou
 from remotedet.geometry.quadrilaterals import signed_area, upright_bounds
 
@@ -21,36 +22,21 @@ def polygon_nms(
         raise ValueError(f"{len(boxes)} boxes need as many scores and classes, not {scores.shape} and {classes.shape}")
     finite = np.flatnonzero(np.isfinite(boxes).all(axis=1) & np.isfinite(scores))
     corners = boxes_to_corners(boxes[finite])
-    bounds = upright_bounds(corners)
-
-    # Laid out from left to right, the boxes that one box can touch lie in a single short run.
-    layout = np.argsort(bounds[:, 0])
-    corners, bounds, indices = corners[layout], bounds[layout], finite[layout]
-    furthest_right = np.maximum.accumulate(bounds[:, 2])
-    run_starts = np.searchsorted(furthest_right, bounds[:, 0])
-
-    places = np.empty_like(layout)
-    places[layout] = np.arange(len(layout))
-    best_first = places[np.argsort(-scores[finite], kind="stable")]
-    limit = max(min(int(max_detections), len(indices)), 0)
-    return indices[_suppress(corners, bounds, classes[indices], run_starts, best_first, float(iou_threshold), limit)]
+    grid = build_grid(upright_bounds(corners))
+    best_first = np.argsort(-scores[finite], kind="stable")
+    limit = max(min(int(max_detections), len(finite)), 0)
+    return finite[_suppress(corners, grid, classes[finite], best_first, float(iou_threshold), limit)]
 
 
 @kernel
 def _suppress(
-    corners: np.ndarray,
-    bounds: np.ndarray,
-    classes: np.ndarray,
-    run_starts: np.ndarray,
-    best_first: np.ndarray,
-    threshold: float,
-    limit: int,
+    corners: np.ndarray, grid: Grid, classes: np.ndarray, best_first: np.ndarray, threshold: float, limit: int
 ) -> np.ndarray:
-    total = len(corners)
+    total, bounds = len(corners), grid.bounds
     areas, undecided = np.empty(total), np.empty(total, np.bool_)
     for box in range(total):
         areas[box], undecided[box] = signed_area(corners[box]), True
-    scratch = np.empty(SCRATCH_SHAPE)
+    scratch, found = np.empty(SCRATCH_SHAPE), np.empty(total, np.int64)
     kept, count = np.empty(limit, np.int64), 0
     for box in best_first:
         if count == limit:
@@ -59,12 +45,8 @@ def _suppress(
             continue
         undecided[box], kept[count] = False, box
         count += 1
-        for other in range(run_starts[box], total):
-            if bounds[other, 0] >= bounds[box, 2]:
-                break
-            # One branch on all the cheap tests, since each alone is too even to predict.
-            near = (bounds[other, 1] < bounds[box, 3]) & (bounds[other, 3] > bounds[box, 1])
-            if not (near & undecided[other] & (classes[other] == classes[box])):
+        for other in found[: neighbours(grid, box, undecided, found)]:
+            if classes[other] != classes[box]:
                 continue
             most_shared = min(bounds_overlap(bounds, box, bounds, other), min(areas[box], areas[other]))
             could_exceed = most_shared > threshold * (areas[box] + areas[other] - most_shared)

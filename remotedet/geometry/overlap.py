@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from remotedet.geometry.compiled import kernel
 from remotedet.geometry.quadrilaterals import order_corners, signed_area, turns, upright_bounds
 
-# Two outlines, written in turn. A cut adds at most half as many points again: 4, 6, 9, 13, 19.
-SCRATCH_SHAPE = (2, 19, 2)
+# Two outlines, written in turn. A cut adds at most half as many points again: 4, 6, 9, 13, 19, 28, 42, 63, 94.
+SCRATCH_SHAPE = (2, 94, 2)
+WHOLE_OUTLINE = (0, 1, 2, 3)
 
 
 def polygon_iou(corners_a: ArrayLike, corners_b: ArrayLike) -> np.ndarray:
@@ -53,18 +54,43 @@ def _intersection_area(subject: np.ndarray, window: np.ndarray, scratch: np.ndar
     elif at_1 < 0 or at_3 < 0:
         one, other = (0, 1, 3, 3), (1, 2, 3, 3)
     else:
-        return _clipped_area(subject, window, (0, 1, 2, 3), scratch)
+        return area_within(subject, window, scratch)
     return _clipped_area(subject, window, one, scratch) + _clipped_area(subject, window, other, scratch)
 
 
 @kernel
+def area_within(subject: np.ndarray, window: np.ndarray, scratch: np.ndarray) -> float:
+    """The window must be convex."""
+    return _clipped_area(subject, window, WHOLE_OUTLINE, scratch)
+
+
+@kernel
+def shared_area_within(subject: np.ndarray, other: np.ndarray, window: np.ndarray, scratch: np.ndarray) -> float:
+    """The area common to all three, of which the last two must be convex."""
+    count = _clip(_load(subject, scratch), subject, other, WHOLE_OUTLINE, scratch)
+    return _area(_clip(count, subject, window, WHOLE_OUTLINE, scratch), scratch) if count else 0.0
+
+
+@kernel
 def _clipped_area(subject: np.ndarray, window: np.ndarray, path: tuple[int, ...], scratch: np.ndarray) -> float:
-    """The subject's area within the convex outline `window[path]`, where a repeated corner cuts nothing."""
-    # Working near the origin keeps small boxes exact in a large scene.
-    origin_x, origin_y = subject[0, 0], subject[0, 1]
+    return _area(_clip(_load(subject, scratch), subject, window, path, scratch), scratch)
+
+
+@kernel
+def _load(subject: np.ndarray, scratch: np.ndarray) -> int:
+    # Working from the subject's first corner keeps small boxes exact in a large scene.
     for index in range(4):
-        scratch[0, index, 0], scratch[0, index, 1] = subject[index, 0] - origin_x, subject[index, 1] - origin_y
-    count = 4
+        scratch[0, index, 0], scratch[0, index, 1] = (
+            subject[index, 0] - subject[0, 0],
+            subject[index, 1] - subject[0, 1],
+        )
+    return 4
+
+
+@kernel
+def _clip(count: int, subject: np.ndarray, window: np.ndarray, path: tuple[int, ...], scratch: np.ndarray) -> int:
+    """Cuts the loaded points to the convex outline `window[path]`, where a repeated corner cuts nothing."""
+    origin_x, origin_y = subject[0, 0], subject[0, 1]
     for side in range(4):
         source, target = side % 2, 1 - side % 2
         start, end = path[side], path[(side + 1) % 4]
@@ -87,7 +113,12 @@ def _clipped_area(subject: np.ndarray, window: np.ndarray, path: tuple[int, ...]
             last_x, last_y, last_depth = x, y, depth
         count = written
         if count < 3:
-            return 0.0
+            return 0
+    return count
+
+
+@kernel
+def _area(count: int, scratch: np.ndarray) -> float:
     twice_area, last = 0.0, count - 1
     for index in range(count):
         twice_area += scratch[0, last, 0] * scratch[0, index, 1] - scratch[0, last, 1] * scratch[0, index, 0]

@@ -10,12 +10,14 @@ from remotedet.options.tiling import TileOptions
 
 @dataclass(frozen=True)
 class DetectOptions(TileOptions, RunOptions):
-    imgsz: tuple[int, int] | None = option(None, image_size, "long side, or height,width (the checkpoint's)")
-    batch: int = option(1, count, "pairs at once")
+    imgsz: tuple[int, int] | None = option(
+        None, image_size, "long side, or height,width, of a frame or tile (as trained)"
+    )
+    batch: int = option(1, count, "pairs or tiles at once")
     workers: int = option(8, number(int, 0), "most threads that read images")
     conf: float = option(0.25, share, "lowest confidence kept")
     iou: float = option(0.4, share, "polygon IoU above which NMS drops a box")
-    max_det: int = option(2000, count, "most detections an image")
+    max_det: int = option(2000, count, "most detections an image or tile")
     agnostic_nms: bool = option(False, flag, "let boxes of different classes suppress each other")
 
 

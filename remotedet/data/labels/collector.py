@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,10 @@ class Collector:
         self._aliases = {class_key(alias): self._ids[class_key(name)] for alias, name in aliases.items()}
         self._ignore = {class_key(name): name for name in ignore}
         self._objects: list[tuple[Sequence[float], int, bool]] = []
+
+    def knows(self, name: str) -> bool:
+        key = class_key(name)
+        return key in self._ids or key in self._aliases or key in self._ignore
 
     def class_named(self, name: str) -> int | None:
         """None for an ignored class."""
@@ -101,6 +105,14 @@ def number(text: str) -> float:
 
 def upright_corners(left: float, top: float, right: float, bottom: float) -> list[float]:
     return [left, top, right, top, right, bottom, left, bottom]
+
+
+def add_rows(path: Path, add_row: Callable[[str, Collector], None], collector: Collector) -> None:
+    for line, text in text_lines(path):
+        try:
+            add_row(text, collector)
+        except BadObject as cause:
+            raise UserError(f"{path}, line {line}: {cause}") from None
 
 
 def text_lines(path: Path) -> list[tuple[int, str]]:

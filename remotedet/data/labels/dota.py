@@ -3,23 +3,20 @@
 import re
 from pathlib import Path
 
-from remotedet.data.labels.collector import BadObject, Collector, Labels, number, text_lines
-from remotedet.errors import UserError
+from remotedet.data.labels.collector import BadObject, Collector, Labels, add_rows, number
 
 _HEADER = re.compile(r"[A-Za-z][\w ]*:")  # imagesource:, gsd:, acquisition dates:
 
 
 def read_dota(path: Path, size: tuple[int, int], collector: Collector) -> Labels:
-    for line, text in text_lines(path):
-        try:
-            if not _HEADER.match(text):
-                _add_row(text.split(), collector)
-        except BadObject as cause:
-            raise UserError(f"{path}, line {line}: {cause}") from None
+    add_rows(path, _add_row, collector)
     return collector.take()
 
 
-def _add_row(fields: list[str], collector: Collector) -> None:
+def _add_row(text: str, collector: Collector) -> None:
+    if _HEADER.match(text):
+        return
+    fields = text.split()
     if len(fields) < 9:
         raise BadObject(
             "a DOTA row is 'x1 y1 x2 y2 x3 y3 x4 y4 class difficulty', with spaces between the values; "

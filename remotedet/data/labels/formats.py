@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from remotedet.data.labels.collector import Collector, Labels
 from remotedet.data.labels.dota import read_dota
+from remotedet.data.labels.hrsc import read_hrsc
+from remotedet.data.labels.vedai import read_vedai
 from remotedet.data.labels.voc import read_voc
 from remotedet.data.labels.yolo import read_yolo
 
@@ -15,4 +17,10 @@ class Format(NamedTuple):
     read: Callable[[Path, tuple[int, int], Collector], Labels]
 
 
-FORMATS = {"yolo": Format(".txt", read_yolo), "dota": Format(".txt", read_dota), "voc": Format(".xml", read_voc)}
+FORMATS = {
+    "yolo": Format(".txt", read_yolo),
+    "dota": Format(".txt", read_dota),
+    "voc": Format(".xml", read_voc),
+    "hrsc": Format(".xml", read_hrsc),
+    "vedai": Format(".txt", read_vedai),
+}

@@ -2,23 +2,19 @@
 
 from pathlib import Path
 
-from remotedet.data.labels.collector import BadObject, Collector, Labels, number, text_lines, upright_corners
-from remotedet.errors import UserError
+from remotedet.data.labels.collector import BadObject, Collector, Labels, add_rows, number, upright_corners
 
 # A corner may lie outside the image, but not by a whole image.
 _LOWEST, _HIGHEST = -1, 2
 
 
 def read_yolo(path: Path, size: tuple[int, int], collector: Collector) -> Labels:
-    for line, text in text_lines(path):
-        try:
-            _add_row(text.split(), collector)
-        except BadObject as cause:
-            raise UserError(f"{path}, line {line}: {cause}") from None
+    add_rows(path, _add_row, collector)
     return collector.take(scale=size)
 
 
-def _add_row(fields: list[str], collector: Collector) -> None:
+def _add_row(text: str, collector: Collector) -> None:
+    fields = text.split()
     if len(fields) not in (5, 9):
         raise BadObject(
             "a YOLO row has 9 values (class x1 y1 ... x4 y4) or 5 (class cx cy w h), with spaces between them; "

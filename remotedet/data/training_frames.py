@@ -1,0 +1,90 @@
+"""Training frames that fit the network whole, and the reading that they share with tiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from remotedet.data.augment import Labelled
+from remotedet.data.frames import Frame, read_frame
+from remotedet.data.images import UnreadableImageError
+from remotedet.data.letterbox import fit, fitted_size
+from remotedet.data.splits import Sample
+from remotedet.errors import UserError
+from remotedet.geometry import corners_to_boxes
+from remotedet.log import LOGGER
+from remotedet.options import TrainOptions
+
+AUTO_CACHE_BYTES = 2 << 30
+NONE_READABLE = "None of the training images can be read."
+
+
+class SampleReader:
+    """Names a damaged image once, and passes over it from then on."""
+
+    def __init__(self, samples: Sequence[Sample], border: int) -> None:
+        self.samples, self.border = samples, border
+        self._unreadable: set[int] = set()
+
+    def read(self, index: int) -> Frame | None:
+        if index in self._unreadable:
+            return None
+        try:
+            return read_frame(self.samples[index].files, self.border)
+        except UnreadableImageError as error:
+            self._unreadable.add(index)
+            LOGGER.warning(f"{error} Training skips it.")
+            return None
+
+    def frame_sizes(self) -> dict[tuple[int, int], tuple[int, int]]:
+        """For each size of file, the size without its border."""
+        sizes: dict[tuple[int, int], tuple[int, int]] = {}
+        for index, sample in enumerate(self.samples):
+            if sample.size in sizes:
+                continue
+            if not self.border and sample.size[0]:
+                sizes[sample.size] = sample.size
+            # Only the pixels tell whether frames of this size have the border.
+            elif (frame := self.read(index)) is not None:
+                sizes[sample.size] = frame.size
+        if not sizes:
+            raise UserError(NONE_READABLE)
+        return sizes
+
+
+class TrainingFrames:
+    def __init__(self, reader: SampleReader, channels: int, options: TrainOptions) -> None:
+        self.reader, self.options = reader, options
+        self._cache: dict[int, Labelled] = {}
+        sizes = reader.frame_sizes()
+        fitted = {key: fitted_size(*size, options.imgsz) for key, size in sizes.items()}
+        self._gains = {key: fitted[key][0] / size[0] for key, size in sizes.items()}
+        self.largest = np.max(list(fitted.values()), axis=0)
+        needed = len(self) * self.largest.prod() * channels
+        self._caching = needed <= AUTO_CACHE_BYTES if options.cache == "auto" else options.cache != "False"
+
+    def __len__(self) -> int:
+        return len(self.reader.samples)
+
+    def box_sides(self) -> list[np.ndarray]:
+        return [corners_to_boxes(s.labels.corners)[:, 2:4] * self._gains.get(s.size, 0) for s in self.reader.samples]
+
+    def order(self, epoch: int) -> list[int]:
+        return np.random.default_rng([self.options.seed, 0, epoch]).permutation(len(self)).tolist()
+
+    def partners(self, epoch: int, index: int) -> range:
+        """The indices that may share a mosaic with this one."""
+        return range(len(self))
+
+    def load(self, epoch: int, index: int) -> Labelled | None:
+        if index in self._cache:
+            return self._cache[index]
+        if (frame := self.reader.read(index)) is None:
+            return None
+        labels = self.reader.samples[index].labels
+        pixels, gains = fit(frame.pixels, self.options.imgsz)
+        boxes = corners_to_boxes((labels.corners - frame.offset) * gains)
+        shown = ((boxes[:, :2] >= 0) & (boxes[:, :2] <= pixels.shape[1::-1])).all(1)
+        labelled = Labelled(pixels, boxes[shown], labels.classes[shown])
+        if self._caching:
+            self._cache[index] = labelled
+        return labelled
