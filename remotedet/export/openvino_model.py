@@ -1,6 +1,5 @@
 """Converts an ONNX model for OpenVINO, quantises it, and runs it."""
 
-import importlib
 import io
 import logging
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 
 from remotedet.errors import UserError
 from remotedet.export.exported import Inputs, Network
+from remotedet.extras import require_extra
 
 MODEL_NAME = "model.xml"
 SECTION = "remotedet"  # of the model's runtime information
@@ -18,10 +18,7 @@ SECTION = "remotedet"  # of the model's runtime information
 def require(package: str) -> Any:
     # OpenVINO and NNCF report their use unless this import fails; their own switch writes to the user's home.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise UserError('OpenVINO needs an extra: in a clone of remotedet, run pip install ".[openvino]".') from error
+    return require_extra(package, "openvino")
 
 
 def convert(onnx_content: bytes) -> Any:

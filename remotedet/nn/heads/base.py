@@ -15,6 +15,8 @@ class Head(nn.Module, ABC):
     """`maps` are (B, H, W, C) float32 maps, one for each of `strides`, finest first."""
 
     loss_parts: ClassVar[tuple[str, ...]]
+    # The name of the layers that score classes, and how many other outputs come before each run of classes.
+    class_layer: ClassVar[tuple[str, int]] = ("dense", 5)
 
     def __init__(self, strides: Sequence[int]) -> None:
         super().__init__()

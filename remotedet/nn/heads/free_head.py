@@ -16,6 +16,7 @@ PRIOR_SCORE = 0.01
 
 class FreeHead(Head):
     loss_parts = ("box", "cls", "angle")
+    class_layer = ("scores", 0)
     basis: Tensor
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int, bins: int = 36) -> None:
