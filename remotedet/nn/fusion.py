@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from remotedet.nn.s6 import S6
 from remotedet.ops import selective_scan
 
 DIRECTIONS = {"cfm": 4, "biscan": 2}
@@ -19,32 +20,20 @@ def raster_routes(height: int, width: int, directions: int, device: torch.device
     return torch.stack([rows, rows.flip(0), columns, columns.flip(0)][:directions])
 
 
-class SelectiveScan2d(nn.Module):
+class SelectiveScan2d(S6):
     """One S6 block a direction, summed (Eq. 5-7)."""
 
-    undecayed = ("log_decay", "skip", "step_bias")
-
     def __init__(self, channels: int, states: int, directions: int) -> None:
-        super().__init__()
-        rank = math.ceil(channels / 16)
-        self.directions, self.sizes = directions, (rank, states, states)
-        self.select = nn.Linear(channels, directions * sum(self.sizes), bias=False)
-        self.step_weight = nn.Parameter(torch.empty(directions, rank, channels).uniform_(-1, 1) / math.sqrt(rank))
-        steps = torch.empty(directions, 1, channels).uniform_(math.log(1e-3), math.log(1e-1)).exp()
-        self.step_bias = nn.Parameter(steps.expm1().log())  # softplus turns it back into `steps`
-        self.log_decay = nn.Parameter(torch.arange(1.0, states + 1).log().repeat(directions, channels, 1))
-        self.skip = nn.Parameter(torch.ones(directions, channels))
+        super().__init__(channels, states, directions, math.ceil(channels / 16))
 
     def forward(self, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
         u = x.reshape(batch, -1, channels)  # (B, L, D)
-        selected = self.select(u).unflatten(2, (self.directions, -1)).transpose(1, 2)  # (B, K, L, R + 2N)
-        step, B, C = selected.split(self.sizes, dim=3)
-        # The bias rides in the product as one more rank, which saves a pass over the largest tensor here.
-        delta = F.pad(step, (0, 1), value=1.0) @ torch.cat([self.step_weight, self.step_bias], 1)  # (B, K, L, D)
+        step, B, C = self.selected(u).transpose(1, 2).split(self.sizes, dim=3)  # (B, K, L, R or N)
+        delta = F.pad(step, (0, 1), value=1.0) @ self.step_terms()  # (B, K, L, D)
         routes = raster_routes(height, width, self.directions, x.device)
         y = selective_scan(u, delta, -self.log_decay.exp(), B, C, routes, softplus=True, merge=True)
-        return torch.addcmul(y, u, self.skip.sum(0).to(u.dtype)).view_as(x)
+        return self.with_skip(y, u).view_as(x)
 
 
 class ModalityBranch(nn.Module):

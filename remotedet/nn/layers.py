@@ -1,11 +1,12 @@
 """The modules that a row of a model YAML can name, each with the shape of its output."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 from ultralytics.nn.modules import C3, SPPF, Concat, Conv
 
+from remotedet.nn.fimamba import BlockOptions, FIStage
 from remotedet.nn.residual import Residual
 
 
@@ -35,6 +36,11 @@ def _residual(shape: Shape, repeats: int, kernel: int = 3) -> Built:
     return nn.Sequential(*(Residual(shape.channels, kernel) for _ in range(repeats))), shape
 
 
+def _fi_stage(shape: Shape, repeats: int, width: int, stride: int = 2, **options: Any) -> Built:
+    stage = FIStage(shape.channels, width, repeats, BlockOptions.named(**options), stride)
+    return stage, Shape(width, shape.stride * stride)
+
+
 def _sppf(shape: Shape, repeats: int, width: int, kernel: int = 5) -> Built:
     return SPPF(shape.channels, width, kernel), Shape(width, shape.stride)
 
@@ -53,6 +59,7 @@ LAYERS = {
     "Conv": Layer(_conv),
     "C3": Layer(_c3, repeats=True),
     "Residual": Layer(_residual, scaled=False, repeats=True),
+    "FIStage": Layer(_fi_stage, repeats=True),
     "SPPF": Layer(_sppf),
     "nn.Upsample": Layer(_upsample, scaled=False),
     "Concat": Layer(_concat, scaled=False),
