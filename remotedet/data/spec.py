@@ -140,7 +140,7 @@ def _recipe(top: _Section) -> dict[str, Any]:
     entries = top.values.get("recipe", {})
     if not isinstance(entries, dict):
         raise top.mistake("recipe", "'recipe' takes train options, as in 'recipe: {tile: 1024}'.")
-    recipe = {}
+    recipe: dict[str, Any] = {}
     for name, value in _Section(entries).values.items():
         try:
             recipe |= recipe_entry(name, value)

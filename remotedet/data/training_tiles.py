@@ -45,7 +45,7 @@ class TrainingTiles:
             for tile in tiling.tiles(size):
                 self._tiles.append(tile)
                 scenes.append(scene)
-                occupied.append(centred_in(boxes, tile).any() or len(cut_boxes(boxes, tile, tiling.overlap)[1]) > 0)
+                occupied.append(bool(centred_in(boxes, tile).any() or len(cut_boxes(boxes, tile, tiling.overlap)[1])))
         self._scenes = np.array(scenes)
         self._occupied, self._empty = np.flatnonzero(occupied), np.flatnonzero(np.logical_not(occupied))
         wanted = math.ceil(len(self._occupied) * EMPTY_SHARE / (1 - EMPTY_SHARE))

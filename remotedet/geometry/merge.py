@@ -138,7 +138,7 @@ def _join_pieces(seen: _Seen, size: tuple[int, int]) -> _Seen:
     grown_corners = boxes_to_corners(grown)
     links = _links(pieces, corners, grown_corners, build_grid(upright_bounds(grown_corners)))
     windows = list(map(tuple, pieces.windows.tolist()))
-    kept = np.ones(len(is_piece), bool)
+    kept = np.ones(len(seen.boxes), bool)
     for members in _objects(links, windows):
         best = rows[members[pieces.confidences[members].argmax()]]
         kept[rows[members]] = False
