@@ -36,6 +36,10 @@ class RemoteDet:
     Under torchrun, all ranks train together; the other verbs run on each rank, and only rank 0's files are kept.
     """
 
+    path: Path
+    _model: ModelFile | Checkpoint | Exported
+    _runtime: tuple[Hardware, Runtime] | None
+
     def __init__(self, model: str | Path = "cfm.yaml") -> None:
         self._open(Path(model).expanduser())
 
@@ -104,14 +108,13 @@ class RemoteDet:
 
     def _open(self, path: Path) -> None:
         suffix = path.suffix.lower()
-        self._model: ModelFile | Checkpoint | Exported
         if suffix in (".yaml", ".yml"):
             self._model = read_model_file(path)
         else:
             is_export = suffix in (".onnx", ".xml") or path.is_dir() or path.name.endswith("_openvino_model")
             self._model = read_export(path) if is_export else load_checkpoint(path)
         self.path = path
-        self._runtime: tuple[Hardware, Runtime] | None = None
+        self._runtime = None
 
     def _trained(self) -> Checkpoint | Exported:
         if isinstance(self._model, ModelFile):
