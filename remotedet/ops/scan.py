@@ -8,6 +8,9 @@ from torch import Tensor
 from remotedet.ops.backends import DEVICE_TYPES, backend_for, load, suits
 from remotedet.ops.scan_onnx import scan_for_onnx
 
+# Anywhere else, raising an error for a bad route would mean waiting for the device.
+_SYNCHRONOUS_DEVICES = ("cpu",)
+
 
 def selective_scan(
     u: Tensor,
@@ -29,6 +32,7 @@ def selective_scan(
 
     `softplus` takes `delta` before its softplus. `merge` sums the routes, giving (batch, L, D).
     The state and the result are float32, or float64 if `u` is, whatever autocast says.
+    A bad route raises ValueError on the CPU. On a GPU, it makes the whole result NaN.
     """
     inputs = (u, delta, A, B, C)
     if not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
@@ -63,16 +67,25 @@ def _check_layout(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, rou
         raise ValueError(f"the {backend} back end takes {limits}, not {u.dtype} on {u.device}")
 
 
-def _checked_routes(routes: Tensor) -> Tensor:
-    """The kernels index memory with these, and write each pixel only when a route names it."""
+def _checked_routes(routes: Tensor, backend: str) -> tuple[Tensor, Tensor | None]:
+    """Routes that are safe to index memory with, and whether they replace bad ones, if only the device knows."""
     routes = routes.long().contiguous()
+    if backend == "triton":  # Its kernels do all this themselves, in launches that they need anyway.
+        return routes, None
     count, length = routes.shape
     # Indices out of range land in a spare column at either end, which leaves some pixel unvisited.
     visited = routes.new_zeros(count, length + 2, dtype=torch.bool)
     visited.scatter_(1, routes.clamp(-1, length).add_(1), True)
-    if visited[:, 1:-1].count_nonzero() != count * length:
+    bad = visited[:, 1:-1].count_nonzero() != count * length
+    if routes.device.type not in _SYNCHRONOUS_DEVICES:
+        return torch.where(bad, torch.arange(length, device=routes.device), routes), bad
+    if bad:
         raise ValueError(f"each route must name every pixel from 0 to {length - 1} exactly once")
-    return routes
+    return routes, None
+
+
+def _nan_if(bad: Tensor | None, result: Tensor) -> Tensor:
+    return result if bad is None else result.masked_fill_(bad, torch.nan)
 
 
 def _empty_outputs(
@@ -106,11 +119,11 @@ def _forward(
     training: bool,
 ) -> tuple[Tensor, Tensor]:
     y, checkpoints = _empty_outputs(u, delta, A, B, C, routes, softplus, merge, backend, training)
-    routes = _checked_routes(routes)
+    routes, bad = _checked_routes(routes, backend)
     if delta.numel() == 0 or A.numel() == 0:
         return y.zero_(), checkpoints
     load(backend).forward(u, delta, A, B, C, routes, softplus, y, checkpoints if training else None)
-    return y, checkpoints
+    return _nan_if(bad, y), checkpoints
 
 
 def _empty_gradients(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, *_: Any) -> tuple[Tensor, ...]:
@@ -137,8 +150,9 @@ def _backward(
         raise ValueError(f"grad_y must be shaped like the scan's result, not {tuple(grad_y.shape)}")
     if delta.numel() == 0 or A.numel() == 0:
         return tuple(gradient.zero_() for gradient in _empty_gradients(*inputs))
-    gradients = load(backend).backward(*inputs, _checked_routes(routes), softplus, checkpoints, grad_y)
-    return tuple(gradient.to(tensor.dtype).contiguous() for gradient, tensor in zip(gradients, inputs, strict=True))
+    routes, bad = _checked_routes(routes, backend)
+    gradients = zip(load(backend).backward(*inputs, routes, softplus, checkpoints, grad_y), inputs, strict=True)
+    return tuple(_nan_if(bad, gradient.to(tensor.dtype).contiguous()) for gradient, tensor in gradients)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
