@@ -9,7 +9,7 @@ from torch import Tensor
 
 CHUNK = 2048  # The kernel's own
 # Builds later than 2.3.2 register the same two functions as operators.
-_kernel = selective_scan_cuda if hasattr(selective_scan_cuda, "fwd") else torch.ops.selective_scan
+kernel = selective_scan_cuda if hasattr(selective_scan_cuda, "fwd") else torch.ops.selective_scan
 
 
 def checkpoint_shape(batch: int, routes: int, length: int, channels: int, states: int) -> tuple[int, ...]:
@@ -27,7 +27,7 @@ def forward(
     y: Tensor,
     checkpoints: Tensor | None,
 ) -> None:
-    output, states = _kernel.fwd(*_arguments(u, delta, A, B, C, routes), softplus)
+    output, states = kernel.fwd(*_arguments(u, delta, A, B, C, routes), softplus)
     if checkpoints is not None:
         checkpoints.copy_(states)
     per_route = _to_pixels(output, routes)
@@ -46,7 +46,7 @@ def backward(
     grad_y: Tensor,
 ) -> tuple[Tensor, ...]:
     arguments, grad_output = _arguments(u, delta, A, B, C, routes), _to_routes(grad_y, routes).flatten(1, 2)
-    gradients = _kernel.bwd(*arguments, grad_output, checkpoints, None, None, softplus, False)
+    gradients = kernel.bwd(*arguments, grad_output, checkpoints, None, None, softplus, False)
     grad_u, grad_delta, grad_B, grad_C = (_to_pixels(gradients[index], routes) for index in (0, 1, 3, 4))
     return grad_u.sum(1), grad_delta, gradients[2].view(A.shape), grad_B, grad_C
 
