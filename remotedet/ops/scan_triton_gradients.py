@@ -5,6 +5,7 @@ far end, and for one state at a time recomputes the chunk's states into register
 Tuples hold one value a visit: unlike the axis of a tensor, they cannot be spread over threads.
 """
 
+# mypy: ignore-errors
 # ruff: noqa: RUF005 - Triton compiles no starred expression in a tuple.
 
 import triton

@@ -10,6 +10,8 @@ A `Rows` argument is (pointer, image stride, route stride, pixel stride), and it
 are 64-bit, but for those within one route, which have the type OFFSET.
 """
 
+# mypy: ignore-errors
+
 import triton
 import triton.language as tl
 
