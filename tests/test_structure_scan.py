@@ -1,9 +1,11 @@
 import itertools
 
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
 
+from remotedet.export.onnx_graph import trace
 from remotedet.ops.backends import using_backend
 from remotedet.ops.depthwise import depthwise_conv
 from remotedet.ops.serpentine import serpentine_routes
@@ -81,6 +83,23 @@ def test_both_forms_of_the_scan_follow_the_equations(shape):
     for backend in ("numba", "torch"):
         with using_backend(backend):
             assert_near(result_and_gradients(structure_aware_scan, inputs), expected)
+
+
+@pytest.mark.parametrize(("count", "states"), [(8, 5), (2, 16)])
+def test_the_exported_scan_follows_the_equations_at_any_size(count, states):
+    weights = scan_inputs(1, 1, 1, 8, count, 2, states)[2:]
+
+    class Scan(torch.nn.Module):
+        def forward(self, u, selected):
+            return structure_aware_scan(u, selected, *weights)
+
+    names, free = ["u", "selected"], [dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)] * 2
+    graph = trace(Scan().eval(), tuple(scan_inputs(2, 3, 4, 8, count, 2, states)[:2]), names, free)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    for size in [(2, 7, 6), (1, 1, 3)]:
+        maps = scan_inputs(*size, 8, count, 2, states)[:2]
+        (found,) = session.run(None, {name: tensor.numpy() for name, tensor in zip(names, maps, strict=True)})
+        assert_near([torch.from_numpy(found)], [slow_scan(*(tensor.double() for tensor in maps + weights))])
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])

@@ -7,14 +7,16 @@ piece to piece, and a second sweep adds what each piece inherited. Nothing is di
 import torch
 from torch import Tensor
 
+from remotedet.ops.onnx_domain import DOMAIN, HEADER, OPSET
+from remotedet.ops.structure_onnx import STRUCTURE_FUNCTIONS
+
+__all__ = ["DOMAIN", "FUNCTIONS", "OPSET", "scan_for_onnx"]
+
 CHUNKS = 32
-DOMAIN = "remotedet"
-OPSET = 18
 
 # The exporter inlines this function. The indexing is here too, because tracing it with free sizes is very slow.
 # A route has G chunks of T steps, and b is the batch.
-SCAN_FUNCTION = f"""
-<domain: "{DOMAIN}", opset_import: ["": {OPSET}, "{DOMAIN}": 1]>
+SCAN_FUNCTION = f"""{HEADER}
 SelectiveScan (u_map, step_map, A, B_map, C_map, routes) => (y_map) {{
     n0 = Constant<value_int = 0>()
     n1 = Constant<value_int = 1>()
@@ -115,7 +117,7 @@ Take (maps, rows, shape) => (taken) {{
     taken = Reshape(flat, shape)
 }}
 """
-FUNCTIONS = SCAN_FUNCTION, TAKE_FUNCTION
+FUNCTIONS = SCAN_FUNCTION, TAKE_FUNCTION, *STRUCTURE_FUNCTIONS
 
 
 def scan_for_onnx(

@@ -40,5 +40,4 @@ def serpentine_routes(height: int, width: int, directions: int, device: torch.de
 def _winding(lines: int, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The line of each visit, and its place on that line."""
     line, place = torch.arange(lines, device=device)[:, None], torch.arange(length, device=device)
-    odd = line - 2 * line.div(2, rounding_mode="trunc")
-    return line.expand(-1, length).flatten(), (place + odd * (length - 1 - 2 * place)).flatten()
+    return line.expand(-1, length).flatten(), torch.where(line % 2 == 1, length - 1 - place, place).flatten()

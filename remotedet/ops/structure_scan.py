@@ -1,5 +1,7 @@
 """The structure-aware scan: selective scans along serpentine routes, whose states are filtered in 2D before C."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,7 @@ from remotedet.ops.backends import backend_for
 from remotedet.ops.scan import selective_scan
 from remotedet.ops.serpentine import DILATIONS, NEIGHBOURS, STARTS, TAPS, serpentine_routes
 from remotedet.ops.structure_numba import fused_scan
+from remotedet.ops.structure_onnx import structure_scan_for_onnx
 from remotedet.ops.tap_jobs import suits_kernels
 
 LIVE_STATES = 16  # maps of states that the portable form holds at once, unless one route has more
@@ -28,34 +31,30 @@ def structure_aware_scan(u: Tensor, selected: Tensor, step_terms: Tensor, A: Ten
     wanted = (*u.shape[:3], count, rank + 2 * states), (count, rank + 1, channels), (count, channels, states)
     if given != (*wanted, (channels, len(TAPS))) or not 0 < count <= len(STARTS):
         raise ValueError(f"selected, step_terms, A and taps of {list(map(tuple, given))} do not fit {tuple(u.shape)}")
-    backend = backend_for(u)  # chosen here, since the backward pass may recompute on another thread
-    if backend != "numba" or not suits_kernels(u):
-        return _portable_scan(u, selected, step_terms, A, taps, backend)
-    merged = taps[:, _FIRST_TAPS]
-    merged[:, NEIGHBOURS.index((0, 0))] = taps[:, _CENTRES].sum(1)
-    return fused_scan(u, selected, step_terms, A, merged)
-
-
-def _portable_scan(u: Tensor, selected: Tensor, step_terms: Tensor, A: Tensor, taps: Tensor, backend: str) -> Tensor:
-    """On `selective_scan`, for any device and for export. The backward pass recomputes the states."""
-    count, _, states = A.shape
-    routes = serpentine_routes(u.shape[1], u.shape[2], count, u.device)
     together = max(LIVE_STATES // states, 1)
+    parts = [slice(first, min(first + together, count)) for first in range(0, count, together)]
+    backend = backend_for(u)  # chosen here, since the backward pass may recompute on another thread
+    if not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export():
+        outputs = structure_scan_for_onnx((u, selected, step_terms, A, taps), parts)
+    elif backend == "numba" and suits_kernels(u):
+        merged = taps[:, _FIRST_TAPS]
+        merged[:, NEIGHBOURS.index((0, 0))] = taps[:, _CENTRES].sum(1)
+        outputs = [fused_scan(u, selected, step_terms, A, merged)]
+    else:
+        routes = serpentine_routes(u.shape[1], u.shape[2], count, u.device)
+        scan = _recomputing_scan if torch.is_grad_enabled() else _scan_routes
+        outputs = [scan(u, selected[:, :, :, k], step_terms[k], A[k], taps, routes[k], backend) for k in parts]
+    return sum(outputs[1:], outputs[0])
 
-    def scan(first: int) -> Tensor:
-        part = slice(first, first + together)
-        inputs = u, selected[:, :, :, part], step_terms[part], A[part], taps, routes[part]
-        if torch.is_grad_enabled() and not torch.compiler.is_exporting():
-            return checkpoint(_scan_routes, *inputs, backend, use_reentrant=False, preserve_rng_state=False)
-        return _scan_routes(*inputs, backend)
 
-    return sum(map(scan, range(together, count, together)), scan(0))
+def _recomputing_scan(*inputs: Any) -> Tensor:
+    return checkpoint(_scan_routes, *inputs, use_reentrant=False, preserve_rng_state=False)
 
 
 def _scan_routes(
     u: Tensor, selected: Tensor, step_terms: Tensor, A: Tensor, taps: Tensor, routes: Tensor, backend: str
 ) -> Tensor:
-    """A scan with one state and C = 1 returns that state, so each state becomes a route of its own."""
+    """The portable form. A scan with one state and C = 1 returns that state, so each state gets its own route."""
     (batch, height, width, channels), (count, _, states) = u.shape, A.shape
     step, B, C = selected.flatten(1, 2).transpose(1, 2).split([step_terms.shape[1] - 1, states, states], 3)
     delta = F.pad(step, (0, 1), value=1.0) @ step_terms  # (batch, K, L, D)
