@@ -68,6 +68,15 @@ class RemoteDet:
             LOGGER.info(f"Finished. The weights to use are {self.path}")
         return folder
 
+    def pretrain(self, **options: Any) -> Path:
+        """Trains a model YAML's backbone as a classifier. Returns the run's folder; its best.pt is for `pretrained=`."""
+        from remotedet.engine.pretrainer import pretrain
+
+        with teamwork() as team:
+            if not isinstance(self._model, ModelFile):
+                raise UserError(f"pretrain needs a model YAML, such as fimamba.yaml, and {self.path} is not one.")
+            return pretrain(self._model, options, team)
+
     def val(self, **options: Any) -> Scores | None:
         """A split with no labels has no scores: its detections are written for a scoring server."""
         from remotedet.engine import validator

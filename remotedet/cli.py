@@ -17,13 +17,16 @@ remotedet finds objects as oriented boxes in paired RGB and thermal aerial image
   remotedet val     model=best.pt data=dronevehicle.yaml [split=val]
   remotedet predict model=best.pt rgb=PATH tir=PATH [conf=0.25] [save_dota=True]
   remotedet export  model=best.pt [format=onnx|openvino] [imgsz=512,640] [dynamic=True]
+  remotedet pretrain model=fimamba.yaml data=imagenet [scale=n|s] [epochs=300]
 
 `remotedet VERB --help` lists a verb's options; `remotedet --version` prints the version."""
+DEFAULT_MODELS = {"train": "cfm.yaml", "pretrain": "fimamba.yaml"}  # also the verbs that ranks share
 MODEL_HELP = {
     "train": "model YAML, or a checkpoint to train further (cfm.yaml)",
     "val": "checkpoint or export",
     "predict": "checkpoint or export",
     "export": "checkpoint",
+    "pretrain": "model YAML whose backbone is trained (fimamba.yaml)",
 }
 
 
@@ -52,7 +55,7 @@ def verb_help(verb: str) -> str:
 
 def _run_as_rank(arguments: list[str]) -> int:
     """Under torchrun, all ranks train. Anything else is rank 0's alone."""
-    if arguments[:1] != ["train"] or {"-h", "--help"} & set(arguments):
+    if DEFAULT_MODELS.keys().isdisjoint(arguments[:1]) or {"-h", "--help"} & set(arguments):
         if not placement().rank:
             leave_job()
             _run(arguments)
@@ -99,7 +102,7 @@ def _split_options(verb: str, words: list[str]) -> dict[str, str]:
 
 
 def _run_verb(verb: str, options: dict[str, str]) -> None:
-    model = options.pop("model", "cfm.yaml" if verb == "train" else None) if verb in MODEL_HELP else None
+    model = options.pop("model", DEFAULT_MODELS.get(verb)) if verb in MODEL_HELP else None
     parse_values(VERB_OPTIONS[verb], options)
     if verb == "demo":
         from remotedet.demo import run_demo

@@ -12,22 +12,8 @@ from remotedet.options import RunOptions, parse_options
 
 SIZE = 96
 TRAIN_PAIRS, VAL_PAIRS = 1200, 64
-# A few hundred steps must do, hence AdamW, heavier box and angle losses, and little augmentation.
-RECIPE = {
-    "scale": "n",
-    "imgsz": SIZE,
-    "epochs": 5,
-    "batch": 16,
-    "optimizer": "AdamW",
-    "lr0": 0.002,
-    "lrf": 0.05,
-    "box": 0.2,
-    "angle": 2,
-    "mosaic": 0,
-    "degrees": 0,
-    "zoom": 0,
-    "translate": 0.05,
-}
+# A few hundred steps on tiny frames must do, hence little augmentation.
+RECIPE = {"imgsz": SIZE, "epochs": 5, "batch": 16, "mosaic": 0, "zoom": 0, "translate": 0.05, "flipud": 0.5}
 
 
 def run_demo(**options: Any) -> Path:
@@ -37,7 +23,7 @@ def run_demo(**options: Any) -> Path:
         LOGGER.info(f"Drawing synthetic day and night pairs in {folder / 'data'}")
         data = draw_dataset(folder / "data", TRAIN_PAIRS, VAL_PAIRS, SIZE)
         shared = options | {"project": folder}
-        model = RemoteDet("cfm.yaml")
+        model = RemoteDet("cfm-lite.yaml")
         model.train(**shared | RECIPE | {"data": data, "name": "train"})
         model.val(**shared | {"name": "val"})
         unseen = data.parent / "val"

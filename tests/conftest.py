@@ -1,8 +1,13 @@
+import os
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores, and spinning threads would starve each other
+    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 from remotedet.data.synthetic import draw_dataset
 
@@ -42,6 +47,17 @@ def model(weights):
     from remotedet import RemoteDet
 
     return RemoteDet(weights)
+
+
+@pytest.fixture
+def pair(demo):
+    return [demo / f"data/val/{modality}/val00000.png" for modality in ("rgb", "tir")]
+
+
+@pytest.fixture(params=sorted(path.name for path in files("remotedet.model_yaml").iterdir() if ".yaml" in path.name))
+def shipped(request):
+    """The name of each model YAML in turn."""
+    return request.param
 
 
 @pytest.fixture

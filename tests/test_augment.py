@@ -77,11 +77,9 @@ def test_colour_jitter_follows_colorsys(change):
     np.testing.assert_allclose(planes.T, np.array(expected) * 255, atol=0.51)
 
 
-def test_modality_dropout_blanks_one_modality_at_the_given_rate():
-    random, lost = np.random.default_rng(0), []
-    for _ in range(400):
-        canvas = np.full((2, 2, 4), 200, np.uint8)
-        jitter(canvas, ("rgb", "tir"), TrainOptions(modality_dropout=0.5), random)
-        lost.append((not canvas[..., :3].any(), not canvas[..., 3].any()))
-    assert not np.all(lost, 1).any()
-    np.testing.assert_allclose(np.mean(lost, 0), 0.25, atol=0.06)
+def test_thermal_is_inverted_at_the_given_rate_and_rgb_never():
+    options, random = TrainOptions(tir_invert=0.25, hsv_v=0), np.random.default_rng(0)
+    canvases = np.broadcast_to(np.uint8([[[50], [200]]]), (400, 1, 2, 4)).copy()
+    for canvas in canvases:
+        jitter(canvas, ("rgb", "tir"), options, random)
+    np.testing.assert_allclose((canvases[:, 0, 0] > canvases[:, 0, 1]).mean(0), [0, 0, 0, 0.25], atol=0.06)

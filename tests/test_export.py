@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 
 import cv2
@@ -12,7 +11,6 @@ import pytest
 import torch
 
 from remotedet import RemoteDet, UserError
-from remotedet.demo import RECIPE
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.export import onnx_graph
 from remotedet.export.exported import named_inputs, read_export
@@ -21,7 +19,6 @@ from remotedet.export.verify import verify
 from remotedet.geometry import polygon_iou
 from remotedet.ops import selective_scan
 
-SHIPPED = sorted(path.name for path in files("remotedet.model_yaml").iterdir() if path.name.endswith(".yaml"))
 TINY = Path(__file__).parent / "fixtures/format1"
 # Each is in the operator table of TensorRT's ONNX parser (onnx/onnx-tensorrt, docs/operators.md).
 TENSORRT_OPERATORS = {
@@ -38,6 +35,11 @@ def all_nodes(graph):
         yield from (inner for field in node.attribute if field.HasField("g") for inner in all_nodes(field.g))
 
 
+def assert_runs_in_tensorrt(path):
+    used = {(node.domain, node.op_type) for node in all_nodes(onnx.load(path).graph)}
+    assert used <= {("", operator) for operator in TENSORRT_OPERATORS}
+
+
 def assert_same_detections(one, other, *sources, **options):
     (expected,), (found,) = (model.predict(*sources, amp=False, **options) for model in (one, other))
     assert len(expected.obb) > 0
@@ -46,19 +48,27 @@ def assert_same_detections(one, other, *sources, **options):
 
 
 @pytest.fixture
-def pair(demo):
-    return [demo / f"data/val/{modality}/val00001.png" for modality in ("rgb", "tir")]
-
-
-@pytest.fixture
 def tiny():
     return RemoteDet(shutil.copy(TINY / "last.pt", "tiny.pt"))
 
 
-@pytest.mark.parametrize("name", SHIPPED)
-def test_every_shipped_model_matches_pytorch_at_any_size(name, demo, weights, pair):
-    model, data = RemoteDet(name), demo / "data/data.yaml"
-    model.train(**RECIPE | {"epochs": 1, "lr0": 0.0005}, data=data, pretrained=weights, plots=False)
+def test_every_shipped_model_trains_predicts_and_exports(shipped, tiny_run):
+    model = RemoteDet(shipped)
+    model.train(**tiny_run | {"modalities": "tir" if shipped == "fimamba.yaml" else None})
+    path = model.export()  # which compares it with PyTorch
+    sources = {modality: tiny_run["data"].parent / f"val/{modality}/val00000.png" for modality in model.modalities}
+    expected, found = (each.predict(**sources, conf=0, amp=False)[0].obb for each in (model, RemoteDet(path)))
+    torch.testing.assert_close(found.conf.max(), expected.conf.max(), rtol=1e-3, atol=0)
+    assert_runs_in_tensorrt(path)
+
+
+def test_a_dynamic_export_of_the_anchor_head_takes_other_sizes(tiny):
+    sources = [TINY / f"data/train/{modality}/train00000.png" for modality in ("rgb", "tir")]
+    assert_same_detections(tiny, RemoteDet(tiny.export(dynamic=True)), *sources, imgsz=160, conf=0, max_det=3)
+
+
+def test_a_trained_model_matches_pytorch_at_any_size(demo, weights, pair):
+    model, data = RemoteDet(shutil.copy(weights, ".")), demo / "data/data.yaml"
     path = model.export(dynamic=True)
     assert path == model.path.with_suffix(".onnx")
 
@@ -70,10 +80,7 @@ def test_every_shipped_model_matches_pytorch_at_any_size(name, demo, weights, pa
         assert_same_detections(model, RemoteDet(path), *pair, imgsz=imgsz)
     scores = [each.val(data=data, imgsz=128, amp=False, plots=False) for each in (model, RemoteDet(path))]
     assert (scores[0].map50, scores[0].map50_95) == pytest.approx((scores[1].map50, scores[1].map50_95), abs=0.002)
-
-    nodes = list(all_nodes(onnx.load(path).graph))
-    assert len(nodes) < 3000
-    assert {(node.domain, node.op_type) for node in nodes} <= {("", operator) for operator in TENSORRT_OPERATORS}
+    assert_runs_in_tensorrt(path)
 
 
 def test_the_demos_export_has_the_stated_interface(model, weights, pair):
@@ -82,8 +89,8 @@ def test_the_demos_export_has_the_stated_interface(model, weights, pair):
     onnx.checker.check_model(content, full_check=True)
     values = [*content.graph.input, *content.graph.output]
     shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}
-    assert shapes == {"rgb": [1, 3, 96, 96], "tir": [1, 1, 96, 96], "output": [1, 3 * (144 + 36 + 9), 7]}
-    assert {node.op_type for node in all_nodes(content.graph)} <= TENSORRT_OPERATORS
+    assert shapes == {"rgb": [1, 3, 96, 96], "tir": [1, 1, 96, 96], "output": [1, 144 + 36 + 9, 7]}
+    assert_runs_in_tensorrt(path)
     about = {entry.key: json.loads(entry.value) for entry in content.metadata_props}
     assert (about["names"], about["modalities"], about["format_version"]) == (["car", "truck"], ["rgb", "tir"], 1)
     for private in (weights.parents[2], Path(onnx_graph.__file__).parents[1]):

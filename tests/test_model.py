@@ -1,6 +1,5 @@
 import math
 from dataclasses import replace
-from importlib.resources import files
 
 import pytest
 import torch
@@ -15,7 +14,6 @@ from remotedet.nn.heads.csl import bin_offsets, decode_angles, encode_angles, ha
 from remotedet.nn.model_file import read_model_file
 from remotedet.options import TrainOptions
 
-SHIPPED = sorted(path.name for path in files("remotedet.model_yaml").iterdir() if path.name.endswith(".yaml"))
 BOTH = ("rgb", "tir")
 
 
@@ -32,19 +30,18 @@ def test_the_default_scale_has_the_papers_size():
     assert 18e6 <= sum(parameter.numel() for parameter in build(scale=None).parameters()) <= 19.5e6
 
 
-@pytest.mark.parametrize("name", SHIPPED)
 @pytest.mark.parametrize(
     ("scale", "modalities", "fusion"),
     [
         *[("n", BOTH, fusion) for fusion in ("cfm", "biscan", "add")],
         *[("n", (modality,), "cfm") for modality in BOTH],
-        ("m", BOTH, "cfm"),
+        ("s", BOTH, "cfm"),
     ],
 )
-def test_each_input_matters_and_every_parameter_learns(name, scale, modalities, fusion):
-    network = build(name=name, scale=scale, modalities=modalities, fusion=fusion)
+def test_each_input_matters_and_every_parameter_learns(shipped, scale, modalities, fusion):
+    network = build(name=shipped, scale=scale, modalities=modalities, fusion=fusion)
     images = torch.rand(2, 3 * ("rgb" in modalities) + ("tir" in modalities), 64, 96, requires_grad=True)
-    targets = torch.tensor([[0, 1, 30, 30, 24, 12, 0.3], [1, 2, 50, 30, 90, 45, -1.0]])
+    targets = torch.tensor([[0, 1, 30, 30, 24, 12, 0.3], [1, 2, 50, 30, 90, 45, -1.0], [0, 0, 48, 32, 150, 120, 1]])
     network.head.loss(network(images), targets, TrainOptions()).sum().backward()
     assert (images.grad.abs().amax((0, 2, 3)) > 0).all()
     assert [name for name, value in network.named_parameters() if value.grad is None or not value.grad.any()] == []
@@ -99,8 +96,8 @@ def test_folding_keeps_the_outputs():
 
 @pytest.mark.parametrize("level", [0.0, 1.0])
 @pytest.mark.parametrize("bf16", [False, True])
-def test_blank_pairs_without_objects_give_finite_gradients(level, bf16):
-    network = build()
+def test_blank_pairs_without_objects_give_finite_gradients(shipped, level, bf16):
+    network = build(name=shipped)
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         maps = network(torch.full((2, 4, 64, 64), level))
     network.head.loss(maps, torch.zeros(0, 7), TrainOptions()).sum().backward()

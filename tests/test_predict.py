@@ -21,11 +21,6 @@ from remotedet.engine.checkpoint import load_checkpoint, save_checkpoint
 
 
 @pytest.fixture
-def pair(demo):
-    return [demo / f"data/val/{modality}/val00000.png" for modality in ("rgb", "tir")]
-
-
-@pytest.fixture
 def arrays(pair):
     return cv2.imread(str(pair[0])), cv2.imread(str(pair[1]), cv2.IMREAD_GRAYSCALE)
 
@@ -163,14 +158,8 @@ def test_input_that_would_be_misread_is_refused(model, arrays):
     assert not Path("runs").exists()
 
 
-def test_the_portable_scan_gives_the_same_detections(model, arrays, monkeypatch):
-    from functools import partial
-
-    from remotedet.nn import fusion
-
-    compiled = boxes(model, *arrays)
-    monkeypatch.setattr(fusion, "selective_scan", partial(fusion.selective_scan, backend="torch"))
-    np.testing.assert_allclose(boxes(model, *arrays), compiled, atol=1e-3)
+def test_the_portable_scan_gives_the_same_detections(model, arrays):
+    np.testing.assert_allclose(boxes(model, *arrays, scan="torch"), boxes(model, *arrays), atol=1e-3)
 
 
 def test_it_runs_with_no_compiler_and_with_broken_gpu_packages(model, weights, pair):

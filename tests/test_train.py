@@ -149,7 +149,7 @@ def test_shipped_data_is_found_again_from_another_folder(shared, monkeypatch, tm
 
 @pytest.mark.parametrize("as_model", [False, True])
 def test_training_starts_from_a_checkpoint(tiny_run, weights, as_model):
-    model, start = (RemoteDet(weights), {}) if as_model else (RemoteDet(), {"pretrained": weights})
+    model, start = (RemoteDet(weights), {}) if as_model else (RemoteDet("cfm-lite.yaml"), {"pretrained": weights})
     model.train(**tiny_run, **start, lr0=0, modalities="tir")
     name = "backbone.1.tir.conv.weight"
     assert torch.equal(load_checkpoint(model.path).weights[name], load_checkpoint(weights).weights[name])
@@ -168,7 +168,7 @@ def test_the_official_layout_trains_with_each_label_set(shared, choice, gt):
 def test_the_scan_dynamics_get_no_weight_decay(weights):
     network = load_checkpoint(weights).build()
     decayed = {id(parameter) for parameter in build_optimizer(network, TrainOptions()).param_groups[0]["params"]}
-    scan = network.backbone[5].scan
+    scan = network.backbone[-1].scan
     assert [name for name, value in scan.named_parameters() if id(value) in decayed] == ["step_weight", "select.weight"]
 
 

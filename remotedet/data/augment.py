@@ -26,8 +26,9 @@ def augment(
     modalities: Sequence[str],
     options: TrainOptions,
     random: np.random.Generator,
+    rarity: np.ndarray | None = None,
 ) -> Labelled:
-    """A (width, height) canvas that shows one frame, or a mosaic of four."""
+    """A (width, height) canvas that shows one frame, or a mosaic of four that favours classes by their `rarity`."""
     width, height = size
     windows = [(0, 0, width, height)]
     if len(frames) > 1:
@@ -39,7 +40,7 @@ def augment(
         window = np.array([right - left, bottom - top])
         linear = _random_linear_map(options, random)
         if len(frames) > 1:
-            focus = _random_focus(frame, window, linear, random)
+            focus = _random_focus(frame, window / np.hypot(*linear[0]), rarity, random)
             shift = window / 2 - linear @ focus
         else:
             centre = np.array(frame.pixels.shape[1::-1]) / 2
@@ -60,13 +61,16 @@ def _random_linear_map(options: TrainOptions, random: np.random.Generator) -> np
     return (1 + random.uniform(-1, 1) * options.zoom) * rotation * flips
 
 
-def _random_focus(frame: Labelled, window: np.ndarray, linear: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _random_focus(
+    frame: Labelled, view: np.ndarray, rarity: np.ndarray | None, random: np.random.Generator
+) -> np.ndarray:
     """The point of the frame to put in the middle of a mosaic piece, such that the frame fills the piece."""
     size = np.array(frame.pixels.shape[1::-1])
-    reach = np.minimum(window / np.hypot(*linear[0]), size) / 2
+    reach = np.minimum(view, size) / 2
     focus = random.uniform(0, size)
     if len(frame.boxes) and random.random() < OBJECT_FOCUS:
-        focus = frame.boxes[random.integers(len(frame.boxes)), :2] + random.uniform(-0.8, 0.8, 2) * reach
+        chances = None if rarity is None else rarity[frame.classes] / rarity[frame.classes].sum()
+        focus = frame.boxes[random.choice(len(frame.boxes), p=chances), :2] + random.uniform(-0.8, 0.8, 2) * reach
     return focus.clip(reach, size - reach)
 
 

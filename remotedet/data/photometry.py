@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from remotedet.geometry.compiled import kernel
-from remotedet.modalities import channel_slices
 from remotedet.options import TrainOptions
 
 
@@ -14,14 +13,13 @@ def jitter(canvas: np.ndarray, modalities: Sequence[str], options: TrainOptions,
     planes = list(cv2.split(canvas))
     if "rgb" in modalities:
         hue, saturation, value = random.uniform(-1, 1, 3) * (options.hsv_h, options.hsv_s, options.hsv_v)
-        shift_hsv(*(plane.ravel() for plane in planes[:3]), *np.float32([hue % 1, 1 + saturation, 1 + value]))
+        shift_hsv(*(plane.ravel() for plane in planes[:3]), *map(np.float32, (hue % 1, 1 + saturation, 1 + value)))
     if "tir" in modalities:
         gain, log_gamma = random.uniform(-1, 1, 2) * options.tir_contrast
         table = 255 * (1 + gain) * np.linspace(0, 1, 256) ** np.exp(log_gamma)
+        if options.tir_invert and random.random() < options.tir_invert:
+            table = table[::-1]
         planes[-1] = cv2.LUT(planes[-1], table.round().clip(0, 255).astype(np.uint8))
-    if len(modalities) > 1 and random.random() < options.modality_dropout:
-        for plane in planes[channel_slices(modalities)[random.choice(modalities)]]:
-            plane.fill(0)
     cv2.merge(planes, canvas)
 
 
@@ -45,7 +43,7 @@ def shift_hsv(
 
 
 @kernel
-def _level(phase: float, top: float, depth: float) -> int:
+def _level(phase: float, top: float, depth: float) -> np.int32:
     real = np.float32
     phase -= np.floor(phase * real(1 / 6)) * real(6)
     return np.int32(top - depth * _clipped(real(2) - abs(phase - real(2))) + real(0.5))

@@ -60,7 +60,7 @@ class TrainingFrames:
         self._gains = {key: fitted[key][0] / size[0] for key, size in sizes.items()}
         self.largest = np.max(list(fitted.values()), axis=0)
         needed = len(self) * self.largest.prod() * channels
-        self._caching = needed <= AUTO_CACHE_BYTES if options.cache == "auto" else options.cache != "False"
+        self.caching = needed <= AUTO_CACHE_BYTES if options.cache == "auto" else options.cache != "False"
 
     def __len__(self) -> int:
         return len(self.reader.samples)
@@ -85,6 +85,6 @@ class TrainingFrames:
         boxes = corners_to_boxes((labels.corners - frame.offset) * gains)
         shown = ((boxes[:, :2] >= 0) & (boxes[:, :2] <= pixels.shape[1::-1])).all(1)
         labelled = Labelled(pixels, boxes[shown], labels.classes[shown])
-        if self._caching:
+        if self.caching:
             self._cache[index] = labelled
         return labelled

@@ -60,8 +60,28 @@ class TrainingSet:
         indices = [index]
         if random.random() < options.mosaic and epoch < options.epochs - options.close_mosaic:
             partners = self._source.partners(epoch, index)
-            indices += random.integers(partners.start, partners.stop, size=3).tolist()
-        return augment([self._next_readable(epoch, i) for i in indices], self.canvas, self.modalities, options, random)
+            indices += (partners.start + random.choice(len(partners), 3, p=self._partner_chances)).tolist()
+        frames = [self._next_readable(epoch, i) for i in indices]
+        return augment(frames, self.canvas, self.modalities, options, random, self._rarity)
+
+    @property
+    def caches_frames(self) -> bool:
+        return isinstance(self._source, TrainingFrames) and self._source.caching
+
+    @cached_property
+    def _rarity(self) -> np.ndarray | None:
+        if not self.options.balance:
+            return None
+        counts = np.bincount(np.concatenate([sample.labels.classes for sample in self.samples]))
+        return (counts.max() / counts.clip(min=1)) ** self.options.balance
+
+    @cached_property
+    def _partner_chances(self) -> np.ndarray | None:
+        """A frame counts for as much as its rarest class. Tiles are drawn evenly."""
+        if self._rarity is None or not isinstance(self._source, TrainingFrames):
+            return None
+        weights = np.array([self._rarity[sample.labels.classes].max(initial=1) for sample in self.samples])
+        return weights / weights.sum()
 
     def _next_readable(self, epoch: int, start: int) -> Labelled:
         for step in range(len(self)):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from remotedet.data.tiling import stored_tiling
+from remotedet.engine.backbone_file import BACKBONE_FORMAT
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.stamp import require_readable, stamp
@@ -60,6 +61,8 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
         raise UserError(
             f"{path} is not a remotedet checkpoint: it is damaged, or holds pickled objects, which are never loaded."
         ) from error
+    if isinstance(content, dict) and content.get("format") == BACKBONE_FORMAT:
+        raise UserError(f"{path} holds a backbone alone. Give it to train as pretrained=, with its YAML as model=.")
     if not isinstance(content, dict) or content.get("format") != "remotedet":
         raise UserError(f"{path} is not a remotedet checkpoint.")
     require_readable(path, content, FORMAT_VERSION)

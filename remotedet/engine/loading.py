@@ -52,7 +52,7 @@ def stack_frames(frames: Sequence[np.ndarray], device: torch.device) -> Tensor:
 
 def as_images(pixels: Tensor, device: torch.device) -> Tensor:
     """(B, H, W, C) uint8 pixels as a channels-last 0-1 batch. They cross to the device as bytes."""
-    return upload(pixels, device).permute(0, 3, 1, 2) / 255
+    return upload(pixels, device).float().div_(255).permute(0, 3, 1, 2)
 
 
 def to_input(frames: Sequence[np.ndarray], device: torch.device) -> Tensor:

@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader
 
 from remotedet.data.augment import Labelled
 from remotedet.data.tiling import choose_tiling
-from remotedet.data.training_frames import TrainingFrames
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.hardware import cores_per_rank
 from remotedet.engine.loading import load_batches, load_groups
@@ -83,7 +82,7 @@ class TrainingBatches:
     def _fill_cache(self) -> None:
         """Workers share the frames that were cached before the fork. Later ones each would cache for itself."""
         data, options = self.training_set, self.options
-        if isinstance(data._source, TrainingFrames) and data._source._caching and not self._cache_filled:
+        if data.caches_frames and not self._cache_filled:
             plain = partial(data.draw, options.epochs)  # past the last epoch there is no mosaic
             deque(load_batches(plain, range(len(data)), self.processes, self.processes, self.device), maxlen=0)
             self._cache_filled = True

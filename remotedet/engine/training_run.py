@@ -35,7 +35,8 @@ NOT_INHERITED = MACHINE_OPTIONS | {"project", "name", "pretrained", "resume"}
 def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: str, team: Team | None = None) -> Trainer:
     team = team or Team()
     chosen = parse_values(TrainOptions, given)
-    options = TrainOptions(**(model.recipe if isinstance(model, ModelFile) else _inherited(model, chosen)) | chosen)
+    recipe = model.recipe_at(chosen.get("scale")) if isinstance(model, ModelFile) else _inherited(model, chosen)
+    options = TrainOptions(**recipe | chosen)
     if options.data is None:
         raise UserError("train needs data=, a data YAML such as dronevehicle.yaml.")
     spec = load_data_spec(options.data, options.path)
@@ -125,7 +126,7 @@ def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]
     stored = parse_values(TrainOptions, checkpoint.options)
     dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
     if _names_other_data(chosen, stored):
-        dropped |= {"path", "modalities", "gt"}
+        dropped |= {"path", "modalities", "gt", "tile", "overlap", "tile_scales"}
     return {name: value for name, value in stored.items() if name not in dropped}
 
 

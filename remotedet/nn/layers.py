@@ -8,6 +8,8 @@ from ultralytics.nn.modules import C3, SPPF, Concat, Conv
 
 from remotedet.nn.fimamba import BlockOptions, FIStage
 from remotedet.nn.residual import Residual
+from remotedet.nn.root import Root
+from remotedet.nn.timm_stages import TimmStages
 
 
 class Shape(NamedTuple):
@@ -41,6 +43,18 @@ def _fi_stage(shape: Shape, repeats: int, width: int, stride: int = 2, **options
     return stage, Shape(width, shape.stride * stride)
 
 
+def _timm(shape: Shape, repeats: int, name: str, stride: int) -> Built:
+    stages = TimmStages(name, shape.channels, shape.stride, stride)
+    return stages, Shape(stages.channels, stride)
+
+
+def _root_conv(shape: Shape, *args: int) -> Built:
+    if shape.stride != 1:
+        raise ValueError("RootConv takes the image")
+    conv, shape = _conv(shape, *args)
+    return nn.Sequential(Root(), conv), shape
+
+
 def _sppf(shape: Shape, repeats: int, width: int, kernel: int = 5) -> Built:
     return SPPF(shape.channels, width, kernel), Shape(width, shape.stride)
 
@@ -60,6 +74,8 @@ LAYERS = {
     "C3": Layer(_c3, repeats=True),
     "Residual": Layer(_residual, scaled=False, repeats=True),
     "FIStage": Layer(_fi_stage, repeats=True),
+    "Timm": Layer(_timm, scaled=False),
+    "RootConv": Layer(_root_conv),
     "SPPF": Layer(_sppf),
     "nn.Upsample": Layer(_upsample, scaled=False),
     "Concat": Layer(_concat, scaled=False),

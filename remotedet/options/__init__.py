@@ -8,6 +8,7 @@ from remotedet.errors import UserError, did_you_mean
 from remotedet.options.common import RunOptions
 from remotedet.options.detect import DetectOptions, PredictOptions, ValOptions
 from remotedet.options.export import ExportOptions
+from remotedet.options.pretrain import PretrainOptions
 from remotedet.options.train import TrainOptions
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "DetectOptions",
     "ExportOptions",
     "PredictOptions",
+    "PretrainOptions",
     "RunOptions",
     "TrainOptions",
     "ValOptions",
@@ -28,12 +30,13 @@ VERB_OPTIONS: dict[str, type[Any]] = {
     "val": ValOptions,
     "predict": PredictOptions,
     "export": ExportOptions,
+    "pretrain": PretrainOptions,
     "demo": RunOptions,
 }
 # Ultralytics options whose nearest name here would mislead.
 HINTS = {
     "source": "Images go in rgb= and tir=.",
-    "half": "There is no fp16. train, val and predict have amp= for bf16, and export has int8=.",
+    "half": "train, val and predict have amp= for half precision, and export has int8=.",
     "exist_ok": "An earlier run is never overwritten; resume= goes on with one.",
 }
 Options = TypeVar("Options")

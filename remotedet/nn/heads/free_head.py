@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from remotedet.nn.heads.base import Head, confident
 from remotedet.nn.heads.free_boxes import HARMONICS, OUTPUTS, cell_grid, decode_boxes, harmonic_basis
 from remotedet.nn.heads.free_loss import free_loss, nearby_cells
+from remotedet.nn.transfer import upload
 from remotedet.options import TrainOptions
 
 PRIOR_SCORE = 0.01
@@ -29,7 +30,7 @@ class FreeHead(Head):
 
     def loss(self, maps: list[Tensor], targets: Tensor, options: TrainOptions) -> Tensor:
         nearby = nearby_cells(targets, [features.shape[1:3] for features in maps], self.strides)
-        targets, nearby = (tensor.to(maps[0].device, non_blocking=True) for tensor in (targets, nearby))
+        targets, nearby = (upload(tensor, maps[0].device) for tensor in (targets, nearby))
         return free_loss(*self._outputs(maps), self.basis, targets, nearby, options)
 
     def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
