@@ -9,7 +9,7 @@ from remotedet.errors import UserError
 if TYPE_CHECKING:
     from remotedet.api import RemoteDet
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["RemoteDet", "UserError", "__version__"]
 
 # Ultralytics reads these as it is imported; without them it probes the network and may run pip.

@@ -69,7 +69,7 @@ class RemoteDet:
         return folder
 
     def pretrain(self, **options: Any) -> Path:
-        """Trains a model YAML's backbone as a classifier. Returns the run's folder; its best.pt is for `pretrained=`."""
+        """Trains the backbone as a classifier. Returns the run's folder, whose best.pt is for `pretrained=`."""
         from remotedet.engine.pretrainer import pretrain
 
         with teamwork() as team:

@@ -13,7 +13,7 @@ USAGE = """\
 remotedet finds objects as oriented boxes in paired RGB and thermal aerial images.
 
   remotedet demo
-  remotedet train   model=cfm.yaml data=dronevehicle.yaml [scale=n|s|m] [epochs=100] [resume=True]
+  remotedet train   model=cfm-lite.yaml data=dronevehicle.yaml [scale=n|s|m] [epochs=100] [resume=True]
   remotedet val     model=best.pt data=dronevehicle.yaml [split=val]
   remotedet predict model=best.pt rgb=PATH tir=PATH [conf=0.25] [save_dota=True]
   remotedet export  model=best.pt [format=onnx|openvino] [imgsz=512,640] [dynamic=True]

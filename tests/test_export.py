@@ -26,6 +26,7 @@ TENSORRT_OPERATORS = {
     *("Greater", "Identity", "LayerNormalization", "Log", "MatMul", "MaxPool", "Min", "Mul", "Neg", "Pad", "Pow"),
     *("Range", "ReduceSum", "Relu", "Reshape", "Resize", "Scan", "ScatterElements", "Shape", "Sigmoid", "Slice"),
     *("Softmax", "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
+    *("Atan", "Clip", "Cos", "IsNaN", "Less", "ReduceMean", "Sin", "Sqrt"),
 }
 
 

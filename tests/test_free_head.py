@@ -26,7 +26,7 @@ def iou(first, second):
 
 def test_a_quarter_turn_of_the_axes_gives_the_same_box():
     torch.manual_seed(0)
-    raw, cells, angles = torch.randn(50, OUTPUTS), torch.tensor([0.0, 0, 8]), torch.rand(50) * math.pi
+    raw, cells, angles = torch.randn(50, OUTPUTS).double(), torch.tensor([0, 0, 8]), torch.rand(50).double() * math.pi
     torch.testing.assert_close(decode_sides(raw, cells, angles), decode_sides(raw, cells, angles + math.pi / 2).flip(1))
 
 

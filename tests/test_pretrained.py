@@ -119,12 +119,14 @@ def stripes(tmp_path):
     return tmp_path / "stripes"
 
 
-def test_a_pretrained_backbone_learns_and_starts_both_streams(stripes):
-    words = (
-        f"model=fimamba.yaml data={stripes} scale=n imgsz=64 batch=8 epochs=6 lr0=0.002 randaugment=0 mixup=0 cutmix=0"
-    )
-    assert main(["pretrain", *words.split()]) == 0
-    assert pd.read_csv("runs/pretrain/pretrain/results.csv")["top1"].max() >= 0.9
+def test_pretraining_learns(stripes):
+    plain = {"randaugment": 0, "mixup": 0, "cutmix": 0}
+    run = RemoteDet("cfm-lite.yaml").pretrain(data=stripes, imgsz=64, batch=4, epochs=12, lr0=0.002, **plain)
+    assert pd.read_csv(run / "results.csv")["top1"].iloc[-1] >= 0.9
+
+
+def test_a_pretrained_backbone_starts_both_streams(stripes):
+    assert main(["pretrain", f"data={stripes}", "scale=n", "imgsz=64", "batch=32", "epochs=1"]) == 0
     best, network = "runs/pretrain/pretrain/weights/best.pt", build("fimamba-cfm.yaml")
     start_weights(network, None, best)
     learnt = [value for name, value in torch.load(best)["weights"].items() if name.startswith("backbone.")]

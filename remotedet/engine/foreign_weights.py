@@ -28,7 +28,9 @@ def load_inert(path: Path) -> Any:
 
 def module_weights(module: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
     """What `state_dict` would give for the module that `load_inert` left unbuilt."""
-    state = module.state if isinstance(module, _Inert) else getattr(module, "__dict__", {})
+    state = module.state if isinstance(module, _Inert) else getattr(module, "__dict__", None)
+    if not isinstance(state, dict):
+        return
     for name, tensor in {**state.get("_parameters", {}), **state.get("_buffers", {})}.items():
         if isinstance(tensor, Tensor):
             yield prefix + name, tensor.detach()

@@ -70,7 +70,7 @@ def _from_yolov5(foreign: Weights, detector: Detector, path: Path) -> Weights:
 
 def _load(detector: Detector, weights: Weights, names: Sequence[str], source: str) -> None:
     own, loaded = detector.state_dict(), {}
-    layer, leading = detector.head.class_layer
+    weights, (layer, leading) = _renumbered(weights, own), detector.head.class_layer
     for name, tensor in own.items():
         if name.startswith("head.") and layer in name.split("."):
             found = _by_class(tensor, detector.architecture.names, weights.get(name), names, leading)
@@ -89,6 +89,21 @@ def _load(detector: Detector, weights: Weights, names: Sequence[str], source: st
         f"Loaded {len(loaded)} of {len(own)} tensors from {source}: {report}."
         + (f" New classes: {', '.join(new)}." if new else "")
     )
+
+
+def _renumbered(weights: Weights, own: Weights) -> Weights:
+    """Fusion rows shift the numbers of the rows after them, so the streams' rows pair up in order."""
+
+    def stream_rows(names: Weights) -> list[int]:
+        return sorted({int(name.split(".")[1]) for name in names if "stream" in _part(name)})
+
+    rows = dict(zip(stream_rows(weights), stream_rows(own), strict=False))
+    renumbered = {name: tensor for name, tensor in weights.items() if "stream" not in _part(name)}
+    for name in weights.keys() - renumbered.keys():
+        _, row, rest = name.split(".", 2)
+        if int(row) in rows:
+            renumbered[f"backbone.{rows[int(row)]}.{rest}"] = weights[name]
+    return renumbered
 
 
 def _part(name: str) -> str:

@@ -1,8 +1,8 @@
 """How the anchor-free head writes a box. No part of it jumps when the sides swap or the angle wraps.
 
 A cell gives the centre's offset, the mean of the two log sides, a stretch vector that turns with twice the angle, and
-the low harmonics of its CSL logits. CSL settles the axes up to a quarter turn, so a square has an angle too. The stretch
-along those axes then gives the sides, whichever of the two comes first.
+the low harmonics of its CSL logits. CSL settles the axes up to a quarter turn, so a square has an angle too. The
+stretch along those axes then gives the sides, whichever of the two comes first.
 """
 
 import math
