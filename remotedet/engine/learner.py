@@ -62,7 +62,7 @@ class Learner:
 
     def step(self, rate: float) -> None:
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)  # foreach=True raises on MPS
         if not self.scaler.is_enabled():  # in fp16 an overflow is routine, and the scaler skips that step
             self._norms.append(norm)
         for group in self.optimizer.param_groups:
