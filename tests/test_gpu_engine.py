@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from remotedet import RemoteDet, UserError
+from remotedet.data import free_memory, training_frames
 from remotedet.engine import cuda_graphs, hardware, trainer
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.engine.learner import FIRST_FP16_SCALE, Learner
@@ -19,6 +20,7 @@ from remotedet.nn.heads.base import MAX_CANDIDATES
 from remotedet.nn.model_file import read_model_file
 from remotedet.ops import backends
 from remotedet.options import TrainOptions
+from remotedet.placement import Placement
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format1"
 MODEL = FORMAT_1 / "model.yaml"
@@ -127,6 +129,38 @@ def test_worker_processes_draw_what_threads_do(tiny_data, capsys, cache):
     assert capsys.readouterr().err.count(damaged.name) == 1
     batches.processes = 0
     torch.testing.assert_close(forked, [list(batches.epoch(epoch, 0)) for epoch in (0, 1)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "free", "kept"), [(1, [12], 6), (1, [9], 4), (2, [9], 2), (1, [12, 11, 5], 2), (1, [1], 0)]
+)
+def test_the_auto_cache_takes_its_share_of_the_free_memory(tiny_data, monkeypatch, ranks, free, kept):
+    """`free` is in frames, at each look."""
+    looks = iter(free)
+    monkeypatch.setattr(training_frames, "free_memory", lambda: next(looks, free[-1]) * 64 * 64 * 4)
+    monkeypatch.setattr(training_frames, "placement", lambda: Placement(0, ranks, 0, ranks))
+    cached, uncached = (tiny_trainer(tiny_data, imgsz=64, workers=0, cache=cache).batches for cache in ("auto", False))
+    torch.testing.assert_close(list(cached.epoch(0, 0)), list(uncached.epoch(0, 0)), rtol=0, atol=0)
+    assert len(cached.training_set._source._cache) == kept
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit_file", "unlimited", "statistics"),
+    [
+        ("0::/job/step/hidden", "", "memory.max", "max", "anon 300\nfile 500\nshmem 100"),
+        ("4:memory:/job/step", "memory", "memory.limit_in_bytes", 2**63, "total_cache 500\ntotal_rss 400"),
+    ],
+)
+def test_free_memory_keeps_to_a_jobs_limit(tmp_path, monkeypatch, line, folder, limit_file, unlimited, statistics):
+    monkeypatch.setattr(free_memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(free_memory, "OWN_GROUPS", tmp_path / "own")
+    assert free_memory.free_memory() > 1000
+    (tmp_path / "own").write_text(f"5:cpu:/other\n{line}\n")
+    for group, limit in ((tmp_path / folder / "job", 1000), (tmp_path / folder / "job/step", unlimited)):
+        group.mkdir(parents=True)
+        (group / limit_file).write_text(f"{limit}\n")
+        (group / "memory.stat").write_text(statistics)
+    assert free_memory.free_memory() == 600
 
 
 def test_a_mistake_in_a_worker_process_keeps_its_message(tiny_data):

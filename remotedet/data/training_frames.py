@@ -1,11 +1,13 @@
 """Training frames that fit the network whole, and the reading that they share with tiles."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from remotedet.data.augment import Labelled
 from remotedet.data.frames import Frame, read_frame
+from remotedet.data.free_memory import free_memory
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.letterbox import fit, fitted_size
 from remotedet.data.splits import Sample
@@ -13,8 +15,9 @@ from remotedet.errors import UserError
 from remotedet.geometry import corners_to_boxes
 from remotedet.log import LOGGER
 from remotedet.options import TrainOptions
+from remotedet.placement import placement
 
-AUTO_CACHE_BYTES = 2 << 30
+AUTO_CACHE_BYTES = 2 << 30  # of tiles' scenes; fixed, since their order depends on it
 NONE_READABLE = "None of the training images can be read."
 
 
@@ -59,8 +62,15 @@ class TrainingFrames:
         fitted = {key: fitted_size(*size, options.imgsz) for key, size in sizes.items()}
         self._gains = {key: fitted[key][0] / size[0] for key, size in sizes.items()}
         self.largest = np.max(list(fitted.values()), axis=0)
-        needed = len(self) * self.largest.prod() * channels
-        self.caching = needed <= AUTO_CACHE_BYTES if options.cache == "auto" else options.cache != "False"
+        self._reserve, self._capacity = 0, 0 if options.cache == "False" else math.inf
+        if options.cache == "auto":
+            self._reserve = free_memory() // 2
+            self._capacity = self._reserve // (placement().local_size * int(self.largest.prod()) * channels)
+
+    @property
+    def caching(self) -> bool:
+        """Whether the cache still takes frames."""
+        return len(self._cache) < self._capacity
 
     def __len__(self) -> int:
         return len(self.reader.samples)
@@ -87,4 +97,7 @@ class TrainingFrames:
         labelled = Labelled(pixels, boxes[shown], labels.classes[shown])
         if self.caching:
             self._cache[index] = labelled
+            # The network's steps, or another job, may have taken memory since the start.
+            if self._reserve and free_memory() < self._reserve:
+                self._capacity = 0
         return labelled

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,8 @@ class TrainingBatches:
         data, options = self.training_set, self.options
         if data.caches_frames and not self._cache_filled:
             plain = partial(data.draw, options.epochs)  # past the last epoch there is no mosaic
-            deque(load_batches(plain, range(len(data)), self.processes, self.processes, self.device), maxlen=0)
+            loaded = load_batches(plain, range(len(data)), self.processes, self.processes, self.device)
+            deque(takewhile(lambda _: data.caches_frames, loaded), maxlen=0)
             self._cache_filled = True
 
 

@@ -32,7 +32,9 @@ class TrainOptions(TileOptions, RunOptions, DataOptions):
     batch: int = option(8, count, "pairs at once")
     nbs: int | None = option(None, count, "pairs whose gradients make one step (batch)")
     workers: int = option(8, number(int, 0), "most threads or processes that read images")
-    cache: str = option("auto", one_of("auto", "ram", "True", "False"), "keep frames in RAM; auto does up to 2 GB")
+    cache: str = option(
+        "auto", one_of("auto", "ram", "True", "False"), "keep frames in RAM; auto uses up to half of what is free"
+    )
     seed: int = option(0, number(int, 0, 2**32 - 1), "seed of the weights, the order and the augmentation")
     val: bool = option(True, flag, "score every epoch; False scores only the last")
     optimizer: str = option("SGD", one_of("SGD", "AdamW", "Muon"), "SGD, AdamW or Muon")
