@@ -42,6 +42,11 @@ def test_classes_carry_over_by_name_and_rgb_weights_serve_thermal(name, capsys):
     assert "New classes: van, truck" in capsys.readouterr().out
 
 
+def test_weights_of_another_scale_are_refused():
+    with pytest.raises(UserError, match="Hardly a layer"):
+        start_weights(build("fimamba.yaml", ("rgb",), scale="s"), stored(build("fimamba.yaml", ("rgb",))), None)
+
+
 @pytest.fixture(scope="module")
 def yolov5n(tmp_path_factory):
     from ultralytics import YOLO

@@ -10,7 +10,6 @@ from torch import Tensor
 from torchvision.datasets import ImageFolder
 
 from remotedet.data.frames import read_frame
-from remotedet.data.images import UnreadableImageError
 from remotedet.errors import UserError
 from remotedet.extras import require_extra
 from remotedet.log import LOGGER
@@ -67,7 +66,7 @@ class ClassFolders:
             file, label = self.files[(start + step) % len(self)]
             try:
                 crop = self.transform(Image.fromarray(read_frame({"rgb": file}).pixels))
-            except UnreadableImageError as error:
+            except UserError as error:
                 LOGGER.warning(f"{error} {'Training skips it.' if self.training else 'It counts as wrong.'}")
                 continue
             return crop, label if self.training or not step else -1

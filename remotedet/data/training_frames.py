@@ -17,7 +17,6 @@ from remotedet.log import LOGGER
 from remotedet.options import TrainOptions
 from remotedet.placement import placement
 
-AUTO_CACHE_BYTES = 2 << 30  # of tiles' scenes; fixed, since their order depends on it
 NONE_READABLE = "None of the training images can be read."
 
 

@@ -14,13 +14,13 @@ from remotedet.data.letterbox import resize
 from remotedet.data.scene_cache import SceneCache
 from remotedet.data.tile_labels import centred_in, cut_boxes
 from remotedet.data.tiling import Tile, Tiling
-from remotedet.data.training_frames import AUTO_CACHE_BYTES, SampleReader
+from remotedet.data.training_frames import SampleReader
 from remotedet.geometry import corners_to_boxes
 from remotedet.log import LOGGER
 from remotedet.options import TrainOptions
 
 # The cache holds two pools, since reading runs ahead into the next. A change alters the order of resumed runs.
-POOL_BYTES = AUTO_CACHE_BYTES // 2
+POOL_BYTES = 1 << 30
 EMPTY_SHARE = 0.1  # most tiles with no object in an epoch
 
 

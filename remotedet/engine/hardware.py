@@ -49,7 +49,7 @@ class Hardware:
             try:
                 yield
             except torch.OutOfMemoryError as error:
-                raise UserError(f"{self.device} ran out of memory. Lower batch= or imgsz=.") from error
+                raise UserError(f"{self.device} ran out of memory. Lower batch=, imgsz= or tile=.") from error
 
 
 def select_hardware(options: RunOptions, scans: bool = True) -> Hardware:

@@ -15,6 +15,7 @@ from remotedet.nn.detector import Detector, PerModality
 from remotedet.nn.timm_stages import TimmStages
 
 Weights = dict[str, Tensor]
+LEAST_SHARE = 0.02  # of the streams; another scale can match a few layers by chance
 
 
 def start_weights(detector: Detector, checkpoint: Checkpoint | None, pretrained: str | None) -> None:
@@ -78,8 +79,11 @@ def _load(detector: Detector, weights: Weights, names: Sequence[str], source: st
             found = _fitting(name, tensor, weights)
         if found is not None:
             loaded[name] = found
-    if not any(tensor.ndim > 2 for tensor in loaded.values()):
-        raise UserError(f"No layer of {source} fits this model. It may be of another model or another scale.")
+    if _stream_size(loaded) < LEAST_SHARE * _stream_size(own):
+        raise UserError(
+            f"Hardly a layer of {source} fits this model, of scale {detector.architecture.scale}. "
+            "Give the model= and the scale= that it was trained with."
+        )
     detector.load_state_dict(loaded, strict=False)
     counts = {part: [name in loaded for name in own if _part(name) == part] for part in dict.fromkeys(map(_part, own))}
     report = ", ".join(f"{part} {sum(fits)}/{len(fits)}" for part, fits in counts.items())
@@ -104,6 +108,10 @@ def _renumbered(weights: Weights, own: Weights) -> Weights:
         if int(row) in rows:
             renumbered[f"backbone.{rows[int(row)]}.{rest}"] = weights[name]
     return renumbered
+
+
+def _stream_size(weights: Weights) -> int:
+    return sum(tensor.numel() for name, tensor in weights.items() if "stream" in _part(name))
 
 
 def _part(name: str) -> str:

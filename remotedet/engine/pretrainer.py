@@ -114,7 +114,9 @@ class Pretrainer:
         # Only forked workers can do without a `__main__` guard in the user's script.
         forks = self.hardware.device.type == "cuda" and sys.platform == "linux"
         workers = min(self.options.workers, cores_per_rank(logical=True)) if forks else 0
-        options: Any = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+        options: Any = (
+            {"num_workers": workers, "multiprocessing_context": "fork", "pin_memory": True} if workers else {}
+        )
         return iter(DataLoader(groups, batch_size=None, collate_fn=partial(split.batch, epoch), **options))  # type: ignore[arg-type]
 
     def _train_epoch(self, epoch: int) -> float:

@@ -40,7 +40,7 @@ class ExportRuntime(Runtime):
 
 def _confident_rows(output: np.ndarray, min_confidence: float) -> np.ndarray:
     confidences = output[:, 5:].max(1)
-    kept = confident(torch.from_numpy(confidences), min_confidence).numpy()
+    kept = confident(torch.from_numpy(confidences[None]), min_confidence)[0].numpy()
     return np.column_stack([output[kept, :5], confidences[kept], output[kept, 5:].argmax(1)]).astype(np.float64)
 
 

@@ -77,9 +77,12 @@ def _check_name(name: str) -> None:
         raise UserError(f"scan must be one of auto, {', '.join(BACKENDS)}, not {name!r}.")
 
 
-@torch.compiler.assume_constant_result
 def _best_as_constant(device: torch.device) -> str:
     return _best(device)
+
+
+# What torch.compiler.assume_constant_result does, less its import of the compiler: a third of a command's start.
+_best_as_constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @functools.cache

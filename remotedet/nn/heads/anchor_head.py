@@ -17,6 +17,7 @@ MAX_FITTED_BOXES = 20_000
 
 class CSLHead(Head):
     loss_parts = ("box", "obj", "cls", "angle")
+    class_layer = ("dense", 5)
 
     def __init__(
         self, channels: Sequence[int], strides: Sequence[int], classes: int, anchors: int = 3, bins: int = 180
@@ -53,11 +54,7 @@ class CSLHead(Head):
         levels, batch, device = self.each_level(), len(maps[0]), maps[0].device
         raws = [level(features) for level, features in zip(levels, maps, strict=True)]
         confidences = [(raw[:, 4].sigmoid() * raw[:, 5:].amax(1).sigmoid()).view(batch, -1) for raw in raws]
-        # The one wait for the device. Sizes and order are then worked out on the CPU.
-        on_host = torch.cat(confidences, 1).cpu()
-        kept = torch.zeros(on_host.shape, dtype=torch.bool)
-        for marks, values in zip(kept, on_host, strict=True):
-            marks[confident(values, min_confidence)] = True
+        kept = confident(torch.cat(confidences, 1), min_confidence)
         rows, images = [], []
         masks = kept.split([some.shape[1] for some in confidences], 1)
         for level, features, raw, confidence, mask in zip(levels, maps, raws, confidences, masks, strict=True):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from remotedet.options import TrainOptions
@@ -16,7 +17,7 @@ class Head(nn.Module, ABC):
 
     loss_parts: ClassVar[tuple[str, ...]]
     # The name of the layers that score classes, and how many other outputs come before each run of classes.
-    class_layer: ClassVar[tuple[str, int]] = ("dense", 5)
+    class_layer: ClassVar[tuple[str, int]]
 
     def __init__(self, strides: Sequence[int]) -> None:
         super().__init__()
@@ -39,6 +40,12 @@ class Head(nn.Module, ABC):
 
 
 def confident(confidences: Tensor, minimum: float) -> Tensor:
-    """The indices of the confidences above `minimum`, or of the best MAX_CANDIDATES if there are more."""
-    indices = (confidences > minimum).nonzero()[:, 0]
-    return confidences.topk(MAX_CANDIDATES).indices.sort().values if len(indices) > MAX_CANDIDATES else indices
+    """A mask, on the CPU, of the (B, N) confidences above `minimum`: at most the best MAX_CANDIDATES of an image.
+
+    This is the one wait for the device. Sizes and order are then worked out on the CPU.
+    """
+    confidences = confidences.cpu()
+    kept = confidences > minimum
+    if kept.sum(1).max() > MAX_CANDIDATES:
+        kept &= torch.zeros_like(kept).scatter_(1, confidences.topk(MAX_CANDIDATES).indices, True)
+    return kept

@@ -35,13 +35,11 @@ class FreeHead(Head):
 
     def forward(self, maps: list[Tensor], min_confidence: float) -> list[Tensor]:
         logits, raw, cells = self._outputs(maps)
-        best, classes = logits.max(2)
-        confidences = best.sigmoid()
-        kept = [confident(each, min_confidence) for each in confidences]
-        return [
-            torch.column_stack([decode_boxes(raw[i, at], cells[at], self.basis), confidences[i, at], classes[i, at]])
-            for i, at in enumerate(kept)
-        ]
+        confidences = logits.amax(2).sigmoid()
+        kept = confident(confidences, min_confidence)
+        image, cell = upload(kept.nonzero(), logits.device).unbind(1)
+        boxes, classes = decode_boxes(raw[image, cell], cells[cell], self.basis), logits[image, cell].argmax(1)
+        return list(torch.column_stack([boxes, confidences[image, cell], classes]).split(kept.sum(1).tolist()))
 
     def decode_all(self, maps: list[Tensor]) -> Tensor:
         logits, raw, cells = self._outputs(maps)
