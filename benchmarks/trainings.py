@@ -9,13 +9,15 @@ from typing import Any
 
 from remotedet import RemoteDet
 
+NEUTRAL = {"threads", "device", "cache", "val", "verbose"}  # options that do not change what a run learns
+
 
 def trained_run(model: str, project: Path, options: dict[str, Any]) -> Path:
     """The run's folder. Its `finished.json` has the options and the seconds from start to end, loading included."""
     choices = (options.get(name) for name in ("modalities", "fusion", "gt"))
     folder = project / "-".join([Path(model).stem, *filter(None, choices), f"seed{options['seed']}"])
     record, last = folder / "finished.json", folder / "weights" / "last.pt"
-    given = {name: str(value) for name, value in options.items() if name != "threads"}
+    given = {name: str(value) for name, value in options.items() if name not in NEUTRAL}
     if record.exists():
         if json.loads(record.read_text())["options"] != given:
             raise SystemExit(f"{folder} was trained with other options. Give another --project.")

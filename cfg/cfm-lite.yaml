@@ -16,15 +16,15 @@ backbone:
 
 # A row that names a backbone row gets the sum of the streams.
 head:
-  - [-1, 1, Conv, [96, 3]] # 6
-  - [-1, 1, Conv, [128, 3, 2]] # 7: stride 32
+  - [-1, 1, Residual, []] # 6
+  - [-1, 1, Conv, [96, 3, 2]] # 7: stride 32
   - [-1, 2, Residual, []]
-  - [-1, 1, SPPF, [128, 5]] # 9
+  - [-1, 1, SPPF, [96, 5]] # 9
   - [-1, 1, nn.Upsample, [None, 2, nearest]]
   - [[-1, 6], 1, Concat, [1]]
-  - [-1, 1, Conv, [96, 1]]
+  - [-1, 1, Conv, [64, 1]]
   - [-1, 2, Residual, []] # 13: stride 16
-  - [-1, 1, Conv, [48, 1]]
+  - [-1, 1, Conv, [32, 1]]
   - [-1, 1, nn.Upsample, [None, 2, nearest]]
   - [[-1, 2], 1, Concat, [1]]
   - [-1, 1, Conv, [48, 1]]
@@ -40,11 +40,11 @@ recipe:
   weight_decay: 0.05
   warmup_epochs: 1
   box: 2.0
-  cls: 2.0
+  cls: 1.5
   angle: 0.3
   csl_sigma: 6
   degrees: 0
   flipud: 0
   zoom: 0.4
-  balance: 0.7
-  tir_invert: 0.2
+  balance: 0.75
+  tir_invert: 0.25

@@ -6,6 +6,9 @@ import pytest
 
 from remotedet.data.augment import Labelled, augment, trim_to_window
 from remotedet.data.photometry import jitter, shift_hsv
+from remotedet.data.spec import load_data_spec
+from remotedet.data.splits import load_split
+from remotedet.data.training_set import TrainingSet
 from remotedet.geometry import boxes_to_corners, polygon_iou
 from remotedet.options import TrainOptions
 
@@ -77,9 +80,22 @@ def test_colour_jitter_follows_colorsys(change):
     np.testing.assert_allclose(planes.T, np.array(expected) * 255, atol=0.51)
 
 
-def test_thermal_is_inverted_at_the_given_rate_and_rgb_never():
+@pytest.mark.parametrize(("levels", "rate"), [((50, 200), 0.25), ((10, 90), 0)])
+def test_thermal_alone_is_inverted_and_only_on_a_mid_grey_ground(levels, rate):
     options, random = TrainOptions(tir_invert=0.25, hsv_v=0), np.random.default_rng(0)
-    canvases = np.broadcast_to(np.uint8([[[50], [200]]]), (400, 1, 2, 4)).copy()
+    canvases = np.broadcast_to(np.uint8(levels).repeat(8)[:, None], (400, 1, 16, 4)).copy()
     for canvas in canvases:
         jitter(canvas, ("rgb", "tir"), options, random)
-    np.testing.assert_allclose((canvases[:, 0, 0] > canvases[:, 0, 1]).mean(0), [0, 0, 0, 0.25], atol=0.06)
+    np.testing.assert_allclose((canvases[:, 0, 0] > canvases[:, 0, 8]).mean(0), [0, 0, 0, rate], atol=0.06)
+
+
+def test_balance_shows_a_rare_class_more_often(tiny_data):
+    samples = load_split(load_data_spec(tiny_data), "train", BOTH, "tir")
+    for sample in samples:
+        sample.labels.classes[:] = 0
+    samples[0].labels.classes[0] = 1
+    shown = []
+    for balance in (0, 1):
+        data = TrainingSet(samples, BOTH, 0, 32, TrainOptions(imgsz=(64, 64), balance=balance))
+        shown.append(sum(data.draw(epoch, 1).classes.sum() for epoch in range(90)))
+    assert shown[1] > 3 * shown[0] > 0

@@ -68,9 +68,11 @@ def _random_focus(
     size = np.array(frame.pixels.shape[1::-1])
     reach = np.minimum(view, size) / 2
     focus = random.uniform(0, size)
-    if len(frame.boxes) and random.random() < OBJECT_FOCUS:
-        chances = None if rarity is None else rarity[frame.classes] / rarity[frame.classes].sum()
-        focus = frame.boxes[random.choice(len(frame.boxes), p=chances), :2] + random.uniform(-0.8, 0.8, 2) * reach
+    weights = np.ones(len(frame.boxes)) if rarity is None else rarity[frame.classes]
+    # The rarer a frame's objects, the less often a piece may miss them.
+    if len(weights) and random.random() < 1 - (1 - OBJECT_FOCUS) / weights.max():
+        chosen = random.choice(len(weights), p=None if rarity is None else weights / weights.sum())
+        focus = frame.boxes[chosen, :2] + random.uniform(-0.8, 0.8, 2) * reach
     return focus.clip(reach, size - reach)
 
 

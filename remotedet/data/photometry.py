@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from remotedet.data.letterbox import PAD_VALUE
 from remotedet.geometry.compiled import kernel
 from remotedet.options import TrainOptions
 
@@ -17,10 +18,17 @@ def jitter(canvas: np.ndarray, modalities: Sequence[str], options: TrainOptions,
     if "tir" in modalities:
         gain, log_gamma = random.uniform(-1, 1, 2) * options.tir_contrast
         table = 255 * (1 + gain) * np.linspace(0, 1, 256) ** np.exp(log_gamma)
-        if options.tir_invert and random.random() < options.tir_invert:
+        if options.tir_invert and random.random() < options.tir_invert and _is_mid_grey(planes[-1]):
             table = table[::-1]
         planes[-1] = cv2.LUT(planes[-1], table.round().clip(0, 255).astype(np.uint8))
     cv2.merge(planes, canvas)
+
+
+def _is_mid_grey(thermal: np.ndarray) -> bool:
+    """On such a ground an object may be hot or cold. On a dark one, being hot is what tells it."""
+    levels = thermal[::8, ::8]
+    levels = levels[levels != PAD_VALUE]
+    return bool(len(levels)) and bool(64 < np.median(levels) < 192)
 
 
 @kernel

@@ -63,4 +63,4 @@ class TrainOptions(TileOptions, RunOptions, DataOptions):
     hsv_s: float = option(0.7, share, "RGB saturation jitter")
     hsv_v: float = option(0.4, share, "RGB brightness jitter")
     tir_contrast: float = option(0.3, share, "thermal gain and gamma jitter")
-    tir_invert: float = option(0.0, share, "chance that hot and cold are swapped")
+    tir_invert: float = option(0.0, share, "chance that hot and cold are swapped, on a mid-grey ground")
