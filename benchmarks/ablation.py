@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--subset", action="append", default=[], metavar="LABEL=GLOB", help="such as night=*N")
-    parser.add_argument("--project", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--project", type=Path, default=Path("runs/ablation"))
     arguments = parser.parse_intermixed_args()
     options = {"data": arguments.data, **dict(word.split("=", 1) for word in arguments.options)}
     subsets = dict(word.split("=", 1) for word in arguments.subset)

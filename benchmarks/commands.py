@@ -1,9 +1,10 @@
-"""Wall time and peak memory of whole commands, on few pairs and on many: `python benchmarks/commands.py DRONEVEHICLE`.
+"""Each verb as a command and in Python, on few pairs and on many: `python benchmarks/commands.py DRONEVEHICLE`.
 
 The large sets are links to the given release's files, so a few sample pairs are enough.
 """
 
 import argparse
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -12,8 +13,9 @@ import time
 from pathlib import Path
 
 import psutil
-from predict import untrained_checkpoint
 from timing import describe_hardware
+
+from remotedet import RemoteDet
 
 FOLDERS = {"img": ".jpg", "imgr": ".jpg", "label": ".xml", "labelr": ".xml"}
 
@@ -27,45 +29,54 @@ def link_split(source: Path, root: Path, split: str, pairs: int) -> None:
             (target / f"{number:05}{suffix}").symlink_to(next(files))
 
 
-def measure(label: str, arguments: list[str], folder: Path, marks: tuple[str, ...] = ()) -> None:
-    """Runs to the end or, with `marks`, notes when each of those files appears and stops at the last."""
-    started, peak, times = time.perf_counter(), 0, []
-    process = psutil.Popen([sys.executable, "-m", "remotedet", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
+def run_command(arguments: list[str], mark: Path | None = None) -> tuple[float, float]:
+    """Seconds and peak gigabytes, to the end or until the file `mark` appears."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "remotedet", *arguments], stdout=subprocess.DEVNULL)
+    while process.poll() is None and not (mark and mark.exists()):
         peak = max(peak, process.memory_info().rss)
-        if marks and (folder / marks[len(times)]).exists():
-            times.append(time.perf_counter() - started)
-            if len(times) == len(marks):
-                process.kill()
-                process.wait()
-                break
         time.sleep(0.02)
-    else:
-        if process.returncode:
-            raise SystemExit(f"{label} failed")
-        times.append(time.perf_counter() - started)
-    print(f"| {label} | {', '.join(f'{seconds:.1f}' for seconds in times)} | {peak / 1e9:.2f} |", flush=True)
+    if process.poll():
+        raise SystemExit(f"{arguments} failed")
+    seconds = time.perf_counter() - started
+    if process.poll() is None:
+        process.kill()
+        process.wait()
+    return seconds, peak / 1e9
+
+
+def compare(label: str, verb: str, model: str, **options: object) -> None:
+    """Python does the same work, in a process that has its imports behind it."""
+    seconds, gigabytes = run_command([verb, f"model={model}", *(f"{name}={value}" for name, value in options.items())])
+    started = time.perf_counter()
+    getattr(RemoteDet(model), verb)(**options, verbose=False)
+    print(f"| `{verb}`{label} | {seconds:.1f} | {time.perf_counter() - started:.1f} | {gigabytes:.1f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dronevehicle", type=Path)
-    source = parser.parse_args().dronevehicle
-    print(describe_hardware(), "\n\n| Command | Seconds | Peak memory, GB |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        link_split(source, folder / "datasets/DroneVehicle", "train", 17_990)
-        link_split(source, folder / "datasets/DroneVehicle", "val", 1_469)
-        weights = untrained_checkpoint("n", folder)
-        measure("`--help`", ["--help"], folder)
-        for pairs in (1, 20, 200):
-            link_split(source, folder / str(pairs), "val", pairs)
-            sources = [f"rgb={pairs}/val/valimg", f"tir={pairs}/val/valimgr"]
-            measure(f"`predict`, scale n, {pairs} pairs", ["predict", f"model={weights}", *sources], folder)
-        # A batch's picture is written just before its step, so the second marks the end of the first step.
-        marks = tuple(f"runs/train/train/train_batch{index}.jpg" for index in range(3))
-        label = "`train`, scale s, 17,990 pairs: start of steps 1, 2 and 3"
-        measure(label, ["train", "model=cfm.yaml", "data=dronevehicle.yaml"], folder, marks)
+    source = parser.parse_args().dronevehicle.absolute()
+    print(describe_hardware(), "\n\n| cfm-lite | Command, s | Python, s | Command's peak, GB |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for pairs in (8, 200):
+            for split in ("train", "val"):
+                link_split(source, Path(f"{pairs}pairs"), split, pairs if split == "train" else 8)
+            data = {"data": "dronevehicle.yaml", "path": f"{pairs}pairs"}
+            compare(f", one epoch of {pairs} pairs", "train", "cfm-lite.yaml", **data, epochs=1, name=f"on{pairs}")
+        weights = "runs/train/on200/weights/best.pt"
+        for pairs in (1, 200):
+            link_split(source, Path(str(pairs)), "val", pairs)
+            compare(f", {pairs} pairs", "val", weights, path=str(pairs))
+            files = {"rgb": f"{pairs}/val/valimg", "tir": f"{pairs}/val/valimgr"}
+            compare(f", {pairs} pairs, with pictures", "predict", weights, **files, save=True)
+        compare("", "export", weights)
+        link_split(source, Path("datasets/DroneVehicle"), "train", 17_990)
+        link_split(source, Path("datasets/DroneVehicle"), "val", 1_469)
+        # A batch's picture is written just before its step.
+        first = Path("runs/train/train/train_batch0.jpg")
+        seconds, gigabytes = run_command(["train", "model=cfm-lite.yaml", "data=dronevehicle.yaml"], first)
+        print(f"| `train` on 17,990 pairs, until its first step | {seconds:.1f} | | {gigabytes:.1f} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""Train, score and time our models beside Ultralytics' OBB models: `python benchmarks/peers.py DATA --epochs 40`.
+"""Train, score and time our models beside Ultralytics' OBB models: `python benchmarks/peers.py DATA --epochs 40 ...`.
 
 All train from scratch on the CPU with the same data, size, epochs, batch and threads, cache frames in RAM and validate
 every epoch. One scorer takes every last checkpoint. Finished runs under --project are not repeated.
+Each tool keeps its own defaults: ours trains in bf16 where that is native, on a canvas of the frames' proportions where
+Ultralytics' is square, and through the thermal contrast window.
 """
 
 import argparse
@@ -13,12 +15,15 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import remotedet  # noqa: F401 - it switches Ultralytics' network use off
+
+# isort: split
 import pandas as pd
 import torch
 import ultralytics_peer
 from peer_latency import MODES, median_seconds, write_frames
 from timing import describe_hardware
-from trainings import spread, trained_run
+from trainings import NEUTRAL, spread, trained_run
 
 from remotedet.data.spec import DataSpec, load_data_spec
 
@@ -41,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--target", type=float, help="the AP50 to reach (the better peer's)")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--project", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--project", type=Path, required=True, help="folder for this set's runs")
     return parser.parse_args()
 
 
@@ -66,7 +71,10 @@ def our_run(model: str, options: dict[str, Any], arguments: argparse.Namespace) 
         given = options | {"data": arguments.data, "threads": arguments.threads, "device": "cpu", "cache": "ram"}
         folder = process.submit(trained_run, model, arguments.project, given).result()
     history = pd.read_csv(folder / "results.csv")
-    seconds = json.loads((folder / "finished.json").read_text())["seconds"] or history["time"].iloc[-1]
+    timing = json.loads((folder / "finished.json").read_text())["timing"] or {}
+    if not timing or any(given.get(name) != timing[name] for name in NEUTRAL):
+        raise SystemExit(f"{folder} was resumed, or timed with other settings. Delete it, or give another --project.")
+    seconds = timing["seconds"]
     history["time"] += seconds - history["time"].iloc[-1]  # the start-up counts too
     last = folder / "weights/last.pt"
     return {"seconds": seconds, "ap50": history["map50"].iloc[-1], "history": history, "weights": last}
@@ -94,6 +102,7 @@ def latencies(weights: dict[str, Path], spec: DataSpec, arguments: argparse.Name
 
 def main() -> None:
     arguments = parse_arguments()
+    torch.set_num_threads(arguments.threads)
     hardware, spec = describe_hardware(), load_data_spec(arguments.data)
     given = {name: getattr(arguments, name) for name in ("epochs", "imgsz", "batch", "flipud")}
     options = {name: value for name, value in given.items() if value is not None}
@@ -115,7 +124,7 @@ def main() -> None:
         scores = [run["ap50"] for run in seeds if run["ap50"] is not None]
         cells = [
             spread(scores) if scores else "stopped early",
-            ", ".join(f"{run['seconds'] / 60:.1f}" for run in seeds),
+            ", ".join(f"{'about ' * (run['ap50'] is None)}{run['seconds'] / 60:.1f}" for run in seeds),
             ", ".join(filter(None, (minutes_to_reach(run, target) for run in seeds))),
             *(f"{each * 1e3:.1f}" for each in seconds[name]),
         ]

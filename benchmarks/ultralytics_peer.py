@@ -67,6 +67,7 @@ class _EnoughTimed(Exception):
 
 def train(name: str, spec: DataSpec, folder: Path, options: dict[str, Any], timed_epochs: int | None) -> dict[str, Any]:
     """The seconds and the last checkpoint's AP50. With `timed_epochs` it stops early, and scales the time up."""
+    shutil.rmtree(folder, ignore_errors=True)
     data, ends = convert(spec, folder / "data"), []
 
     def note_epoch(_: Any) -> None:
@@ -81,7 +82,7 @@ def train(name: str, spec: DataSpec, folder: Path, options: dict[str, Any], time
     try:
         model.train(data=data, project=folder.absolute(), name="run", exist_ok=True, device="cpu", **fixed, **options)
     except _EnoughTimed:
-        # The fastest epoch stands for them all, which favours the peer.
+        # The fastest epoch stands for them all.
         return {"seconds": ends[0] - started + options["epochs"] * np.diff(ends).min(), "ap50": None}
     seconds = ends[options["epochs"]] - started
     return {"seconds": seconds, "ap50": _score(YOLO(folder / "run/weights/last.pt"), spec, folder, options["imgsz"])}

@@ -20,6 +20,7 @@ names:
   - helicopter
   - container-crane
 recipe:
+  flipud: 0.5 # seen from above
   tile: 1024 # with an overlap of 200, the default for this size
   tile_scales: [0.5, 1, 1.5]
 

@@ -19,6 +19,7 @@ names:
   - swimming-pool
   - helicopter
 recipe:
+  flipud: 0.5 # seen from above
   tile: 1024 # with an overlap of 200, the default for this size
   tile_scales: [0.5, 1, 1.5]
 

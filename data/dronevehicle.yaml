@@ -6,6 +6,7 @@ names: [car, truck, freight_car, bus, van]
 aliases: {feright car: freight_car, feright_car: freight_car, feright: freight_car, truvk: truck}
 ignore: ["*"]
 border: 100 # each 640x512 frame sits in a white 840x712 image
+recipe: {flipud: 0.5} # seen from above
 
 train:
   rgb: train/trainimg

@@ -4,6 +4,7 @@ homepage: https://www.kaggle.com/datasets/guofeng/hrsc2016
 format: hrsc
 names: [ship]
 recipe:
+  flipud: 0.5 # seen from above
   imgsz: 800
 
 train: {rgb: FullDataSet/AllImages, labels: FullDataSet/Annotations, list: ImageSets/train.txt}

@@ -2,6 +2,7 @@
 path: VEDAI # under $REMOTEDET_DATASETS or ./datasets; path=DIR overrides it
 homepage: https://downloads.greyc.fr/vedai/
 format: vedai
+recipe: {flipud: 0.5} # seen from above
 names: [car, truck, tractor, camping_car, van, pickup, boat, plane, other]
 
 # The _ir images are near infrared. They take the thermal stream.

@@ -71,7 +71,7 @@ def test_hrsc(unpack):
     spec = load_data_spec("hrsc2016.yaml", root)
     ship, empty = (sample.labels for sample in load_split(spec, "train", ["rgb"], "rgb"))
     np.testing.assert_allclose(corners_to_boxes(ship.corners), [[90, 50, 60, 10, 0.5]])
-    assert (ship.difficult.tolist(), len(empty), spec.recipe) == ([True], 0, {"imgsz": (800, 800)})
+    assert (ship.difficult.tolist(), len(empty), spec.recipe) == ([True], 0, {"imgsz": (800, 800), "flipud": 0.5})
 
     unpack({"own.yaml": spec.file.read_text().replace("[ship]", "[ship, carrier]\naliases: {100000013: carrier}")})
     assert load_split(load_data_spec(root / "own.yaml", root), "train", ["rgb"], "rgb")[0].labels.classes.tolist() == [

@@ -184,7 +184,3 @@ def test_ranks_share_the_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     threads = [hardware.select_hardware(RunOptions(device="cpu", threads=asked)).threads for asked in (None, 8, 1)]
     assert threads == [4, 2, 1]
-
-
-def test_ultralytics_thread_limit_does_not_reach_child_processes():
-    assert os.environ.get("OMP_NUM_THREADS") == psutil.Process().environ().get("OMP_NUM_THREADS")

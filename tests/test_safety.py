@@ -37,6 +37,7 @@ model.predict(sys.argv[1] + "/val/rgb", sys.argv[1] + "/val/tir", save=True)
 if sys.argv[2] == "remotedet first":
     RemoteDet(sys.argv[3]).export(format="openvino", int8=True, data=sys.argv[1] + "/data.yaml")
     assert __import__("os").environ["ORT_DISABLE_TELEMETRY"] == "1"  # its native code is out of the hook's sight
+assert "OMP_NUM_THREADS" not in __import__("os").environ  # Ultralytics sets it, for child processes too
 sys.exit(repr(attempts) if attempts else 0)
 """
 

@@ -65,6 +65,13 @@ def test_resuming_inside_an_epoch_is_exact(tiny_run, monkeypatch, stop_at, nbs):
     assert_same_run(unbroken, RemoteDet(last).train(resume=True, **options))
 
 
+def test_a_head_brings_its_own_loss_gains(tiny_run):
+    rows = "backbone: [[-1, 1, Conv, [8, 9, 8]]]\nhead: [[-1, 1, Residual, []], [[1], 1, FreeHead, []]]"
+    Path("own.yaml").write_text(f"scales: {{n: [1, 1, 64]}}\n{rows}\nrecipe: {{cls: 3}}")
+    options = yaml.safe_load((RemoteDet("own.yaml").train(**tiny_run, angle=4) / "args.yaml").read_text())
+    assert (options["box"], options["cls"], options["angle"]) == (2, 3, 4)
+
+
 def test_seeds_differ_and_no_run_is_overwritten(tiny_run):
     runs = [RemoteDet().train(**tiny_run, seed=seed, project="out", name="a") for seed in (0, 1)]
     assert runs == [Path("out/a"), Path("out/a2")]

@@ -60,6 +60,8 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
     check_runs(detector)
+    stated = recipe | spec.recipe | chosen
+    options = replace(options, **{name: value for name, value in detector.head.recipe.items() if name not in stated})
     if team.first:  # the others take its weights
         start_weights(detector, model if isinstance(model, Checkpoint) else None, options.pretrained)
     training_set, val_split = _read_data(spec, detector, options, team)

@@ -1,8 +1,8 @@
 """What the engine asks of any detection head."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ class Head(nn.Module, ABC):
     loss_parts: ClassVar[tuple[str, ...]]
     # The name of the layers that score classes, and how many other outputs come before each run of classes.
     class_layer: ClassVar[tuple[str, int]]
+    recipe: ClassVar[Mapping[str, Any]] = {}  # its own defaults for train options, below any other recipe
 
     def __init__(self, strides: Sequence[int]) -> None:
         super().__init__()

@@ -61,5 +61,7 @@ def decode_sides(raw: Tensor, cells: Tensor, angles: Tensor) -> Tensor:
 
 
 def decode_boxes(raw: Tensor, cells: Tensor, basis: Tensor) -> Tensor:
-    angles = decode_axes(raw, basis)
+    """(cx, cy, length, breadth, the long side's angle)."""
+    axes = decode_axes(raw, basis)
+    angles = torch.where(in_frame(raw[..., 3:5], 2 * axes)[..., 0] < 0, axes + math.pi / 2, axes)
     return torch.cat([decode_centres(raw, cells), decode_sides(raw, cells, angles), angles[..., None]], -1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ PRIOR_SCORE = 0.01
 class FreeHead(Head):
     loss_parts = ("box", "cls", "angle")
     class_layer = ("scores", 0)
+    recipe: ClassVar = {"box": 2.0, "cls": 1.0, "angle": 0.3, "csl_sigma": 6.0}
     basis: Tensor
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int, bins: int = 36) -> None:
