@@ -116,7 +116,8 @@ def train(name: str, size: int) -> tuple[float, float]:
 
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
     """A process of its own has its own peak memory, and the peer's has none of remotedet's malloc settings."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    # Importing Ultralytics has limited child processes to one thread.
+    with ProcessPoolExecutor(1, get_context("spawn"), torch.set_num_threads, (torch.get_num_threads(),)) as process:
         return process.submit(work, *arguments).result()
 
 
