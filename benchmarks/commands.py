@@ -67,9 +67,9 @@ def main() -> None:
         weights = "runs/train/on200/weights/best.pt"
         for pairs in (1, 200):
             link_split(source, Path(str(pairs)), "val", pairs)
-            compare(f", {pairs} pairs", "val", weights, path=str(pairs))
+            compare(f", {pairs} pair(s)", "val", weights, path=str(pairs))
             files = {"rgb": f"{pairs}/val/valimg", "tir": f"{pairs}/val/valimgr"}
-            compare(f", {pairs} pairs, with pictures", "predict", weights, **files, save=True)
+            compare(f", {pairs} pair(s), with pictures", "predict", weights, **files, save=True)
         compare("", "export", weights)
         link_split(source, Path("datasets/DroneVehicle"), "train", 17_990)
         link_split(source, Path("datasets/DroneVehicle"), "val", 1_469)
