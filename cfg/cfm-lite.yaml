@@ -48,3 +48,4 @@ recipe:
   zoom: 0.4
   balance: 0.75
   tir_invert: 0.25
+  modality_dropout: 0.15

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import remotedet.engine.thread_limit  # noqa: F401 - before Ultralytics
 
@@ -13,6 +13,7 @@ import remotedet.engine.thread_limit  # noqa: F401 - before Ultralytics
 from ultralytics.engine.results import Results
 
 from remotedet.data.spec import DataSpec, load_data_spec
+from remotedet.data.video_source import is_video_source
 from remotedet.engine import predictor
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
@@ -25,8 +26,19 @@ from remotedet.export.exported import Exported, read_export
 from remotedet.log import LOGGER
 from remotedet.metrics import Scores
 from remotedet.nn.model_file import ModelFile, read_model_file
-from remotedet.options import ExportOptions, PredictOptions, RunOptions, TrainOptions, ValOptions, parse_options
+from remotedet.options import (
+    ExportOptions,
+    PredictOptions,
+    RunOptions,
+    TrackOptions,
+    TrainOptions,
+    ValOptions,
+    parse_options,
+)
 from remotedet.placement import placement
+
+if TYPE_CHECKING:
+    from remotedet.engine.checker import Report
 
 
 class RemoteDet:
@@ -92,14 +104,27 @@ class RemoteDet:
     def predict(self, rgb: Any = None, tir: Any = None, **options: Any) -> list[Results] | Iterator[Results]:
         """One `Results` a pair: a list, or with `stream=True` an iterator that holds one batch at a time.
 
-        Files are written only if `save`, `save_dota`, `project` or `name` asks for them.
+        Files are written only if `save`, `save_dota`, `save_txt`, `project` or `name` asks for them.
         """
-        parsed = parse_options(PredictOptions, {"rgb": rgb, "tir": tir, **options})
-        write = bool(parsed.project or parsed.name or parsed.save_dota or (parsed.save and "save" in options))
-        with verbosity(parsed.verbose):
-            runtime = self._runtime_on(parsed)
-        results = predictor.predict(runtime, parsed, write and not placement().rank)
-        return results if parsed.stream else list(results)
+        return self._detect(PredictOptions, {"rgb": rgb, "tir": tir, **options})
+
+    def track(self, rgb: Any = None, tir: Any = None, **options: Any) -> list[Results] | Iterator[Results]:
+        """As `predict` on videos or streams, with each object's id in `obb.id`."""
+        return self._detect(TrackOptions, {"rgb": rgb, "tir": tir, **options})
+
+    @staticmethod
+    def check(**options: Any) -> "Report":
+        """Looks a data set over. Needs no model."""
+        from remotedet.engine.checker import check
+
+        return check(**options)
+
+    @staticmethod
+    def align(rgb: Any = None, tir: Any = None, **options: Any) -> Path:
+        """Estimates how the cameras relate, and returns the file to give as `align=`. Needs no model."""
+        from remotedet.engine.aligner import align
+
+        return align(rgb=rgb, tir=tir, **options)
 
     def export(self, **options: Any) -> Path:
         """Writes the export beside the checkpoint, and returns its path."""
@@ -114,6 +139,23 @@ class RemoteDet:
                 return export(self._model, self.path, parsed, data)
             with tempfile.TemporaryDirectory() as scratch:
                 return self.path.with_name(export(self._model, Path(scratch, self.path.name), parsed, data).name)
+
+    def _detect(self, kind: type[PredictOptions], given: dict[str, Any]) -> list[Results] | Iterator[Results]:
+        options = parse_options(kind, given)
+        asked = options.project or options.name or options.save_dota or options.save_txt
+        write = bool(asked or (options.save and "save" in given)) and not placement().rank
+        with verbosity(options.verbose):
+            runtime = self._runtime_on(options)
+        if options.classes and max(options.classes) >= len(self.names):
+            raise UserError(f"classes={max(options.classes)} is not one of the model's: {self.names}.")
+        sources = runtime.card.usable({"rgb": options.rgb, "tir": options.tir})
+        if kind is TrackOptions or any(map(is_video_source, sources.values())):
+            from remotedet.engine.video_predictor import predict_video
+
+            results = predict_video(runtime, sources, options, write)
+        else:
+            results = predictor.predict(runtime, sources, options, write)
+        return results if options.stream else list(results)
 
     def _open(self, path: Path) -> None:
         suffix = path.suffix.lower()

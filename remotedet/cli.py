@@ -1,5 +1,6 @@
 """The `remotedet` command. Everything heavy is imported after the arguments have been checked."""
 
+import pkgutil
 import sys
 from collections import deque
 from dataclasses import fields
@@ -13,18 +14,27 @@ USAGE = """\
 remotedet finds objects as oriented boxes in paired RGB and thermal aerial images.
 
   remotedet demo
+  remotedet check   data=dronevehicle.yaml
   remotedet train   model=cfm-lite.yaml data=dronevehicle.yaml [scale=n|s|m] [epochs=100] [resume=True]
   remotedet val     model=best.pt data=dronevehicle.yaml [split=val]
   remotedet predict model=best.pt rgb=PATH tir=PATH [conf=0.25] [save_dota=True]
+  remotedet track   model=best.pt rgb=VIDEO tir=VIDEO
+  remotedet align   rgb=PATH tir=PATH
   remotedet export  model=best.pt [format=onnx|openvino] [imgsz=512,640] [dynamic=True]
   remotedet pretrain model=fimamba.yaml data=imagenet [scale=n|s] [epochs=300]
 
 `remotedet VERB --help` lists a verb's options; `remotedet --version` prints the version."""
 DEFAULT_MODELS = {"train": "cfm.yaml", "pretrain": "fimamba.yaml"}  # also the verbs that ranks share
+WITHOUT_MODEL = {
+    "demo": "remotedet.demo:run_demo",
+    "check": "remotedet.engine.checker:check_or_fail",
+    "align": "remotedet.engine.aligner:align",
+}
 MODEL_HELP = {
     "train": "model YAML, or a checkpoint to train further (cfm.yaml)",
     "val": "checkpoint or export",
     "predict": "checkpoint or export",
+    "track": "checkpoint or export",
     "export": "checkpoint",
     "pretrain": "model YAML whose backbone is trained (fimamba.yaml)",
 }
@@ -104,16 +114,15 @@ def _split_options(verb: str, words: list[str]) -> dict[str, str]:
 def _run_verb(verb: str, options: dict[str, str]) -> None:
     model = options.pop("model", DEFAULT_MODELS.get(verb)) if verb in MODEL_HELP else None
     parse_values(VERB_OPTIONS[verb], options)
-    if verb == "demo":
-        from remotedet.demo import run_demo
-
-        run_demo(**options)
+    if verb in WITHOUT_MODEL:
+        pkgutil.resolve_name(WITHOUT_MODEL[verb])(**options)
         return
     if not model:
         raise UserError(f"{verb} needs model=, such as runs/train/train/weights/best.pt.")
     from remotedet.api import RemoteDet
 
-    if verb == "predict":
-        deque(RemoteDet(model).predict(**{"name": "predict", **options, "stream": True}), maxlen=0)
+    method = getattr(RemoteDet(model), verb)
+    if verb in ("predict", "track"):
+        deque(method(**{"name": verb, **options, "stream": True}), maxlen=0)
     else:
-        getattr(RemoteDet(model), verb)(**options)
+        method(**options)

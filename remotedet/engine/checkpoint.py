@@ -33,7 +33,8 @@ class Checkpoint:
         built, options = self.architecture, self.options
         tiles = stored_tiling(options)
         imgsz = (tiles.tile, tiles.tile) if tiles.tile else options["imgsz"]
-        return ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles)
+        dropout = options.get("modality_dropout", 0.0) if len(built.modalities) > 1 else 0.0
+        return ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles, dropout)
 
     def build(self) -> Detector:
         with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone

@@ -14,7 +14,8 @@ from remotedet.data.letterbox import round_up
 from remotedet.data.spec import DataSpec
 from remotedet.data.tiling import Tile
 from remotedet.engine.checkpoint import Checkpoint
-from remotedet.engine.inference import prepare_frame, prepare_tile, read_pair
+from remotedet.engine.inference import read_pair
+from remotedet.engine.network_pass import prepare_frame, prepare_tile
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.validator import LabelledSplit, load_labelled_split, match_classes, validate

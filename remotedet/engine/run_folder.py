@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from remotedet.options import RunOptions
+from remotedet.options import OutputOptions
 
 
 def project_folder(verb: str, project: str | None) -> Path:
     return Path(project) if project else Path("runs", verb)
 
 
-def create_run_folder(verb: str, options: RunOptions) -> Path:
+def create_run_folder(verb: str, options: OutputOptions) -> Path:
     """A new folder. Creating it is what claims the name, so two runs that start together get one each."""
     wanted = project_folder(verb, options.project) / (options.name or verb)
     wanted.parent.mkdir(parents=True, exist_ok=True)

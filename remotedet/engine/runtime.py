@@ -1,14 +1,16 @@
 """What validation and prediction need of a trained model, whatever runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from remotedet.data.tiling import Tiling, choose_tiling
 from remotedet.engine.hardware import Hardware
 from remotedet.errors import UserError
+from remotedet.log import LOGGER
 from remotedet.options import DetectOptions
 from remotedet.options.tiling import TileOptions
 
@@ -21,6 +23,19 @@ class ModelCard:
     border: int
     gt: str
     tiles: TileOptions = field(default_factory=TileOptions)  # tile is 0 if training turned it off, None if unset
+    modality_dropout: float = 0.0  # above 0, it has learnt to do without either sensor
+
+    def usable(self, sources: Mapping[str, Any]) -> dict[str, Any]:
+        """Of the user's `rgb` and `tir`, each None if not given, those that the model will see."""
+        used = {modality: sources[modality] for modality in self.modalities if sources[modality] is not None}
+        if len(used) < len(self.modalities) and not (used and self.modality_dropout):
+            needs = " and ".join(f"{modality}=" for modality in self.modalities)
+            cause = " Only a model trained with modality_dropout= predicts from one alone." if used else ""
+            raise UserError(f"This model needs {needs}.{cause}")
+        for modality, source in sources.items():
+            if source is not None and modality not in used:
+                LOGGER.warning(f"This model was trained on {self.modalities[0]} alone; {modality}= is not used.")
+        return used
 
 
 @dataclass

@@ -16,7 +16,7 @@ from remotedet.data.tiling import choose_tiling, stored_tiling
 from remotedet.engine.inference import Detections, Pair, detect
 from remotedet.engine.progress import progress_bar
 from remotedet.engine.run_folder import create_run_folder
-from remotedet.engine.runtime import Runtime
+from remotedet.engine.runtime import ModelCard, Runtime
 from remotedet.engine.tables import DotaFiles
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
@@ -53,17 +53,27 @@ def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
 
 def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Scores | None:
     """The val verb. A split with no labels has no scores."""
-    options = _with_recipe_tiles(runtime, spec, options)
+    options, modalities = _with_recipe_tiles(runtime, spec, options), _modalities_read(runtime.card, spec, options)
     if tiling := runtime.tiling(options):
         LOGGER.info(f"Detecting with {tiling}, and merging each scene's tiles.")
     if not has_labels(spec, options.split):
-        _write_submission(runtime, spec, options)
+        _write_submission(runtime, spec, modalities, options)
         return None
-    split = load_labelled_split(spec, options.split, runtime.card.modalities, options.gt or runtime.card.gt)
+    split = load_labelled_split(spec, options.split, modalities, options.gt or runtime.card.gt)
     folder = create_run_folder("val", options)
     scores = validate(runtime, split, options, folder)
     LOGGER.info(f"{scores.table()}\nResults are in {folder}")
     return scores
+
+
+def _modalities_read(card: ModelCard, spec: DataSpec, options: ValOptions) -> tuple[str, ...]:
+    """A dropped sensor's files, where there are any, still settle the border and the coordinates."""
+    if options.drop and len(card.modalities) == 1:
+        raise UserError(f"drop= needs a model of two modalities, and this one takes {card.modalities[0]} alone.")
+    if options.drop and not card.modality_dropout:
+        LOGGER.warning("This model was trained with no modality_dropout=, so predict will refuse one sensor alone.")
+    present = spec.modalities(options.split)
+    return tuple(modality for modality in card.modalities if modality != options.drop or modality in present)
 
 
 def _with_recipe_tiles(runtime: Runtime, spec: DataSpec, options: ValOptions) -> ValOptions:
@@ -75,8 +85,8 @@ def _with_recipe_tiles(runtime: Runtime, spec: DataSpec, options: ValOptions) ->
     return replace(options, tile=tiling.side, overlap=tiling.overlap, tile_scales=tiling.scales) if tiling else options
 
 
-def _write_submission(runtime: Runtime, spec: DataSpec, options: ValOptions) -> None:
-    pairs = load_unlabelled(spec, options.split, runtime.card.modalities)
+def _write_submission(runtime: Runtime, spec: DataSpec, modalities: tuple[str, ...], options: ValOptions) -> None:
+    pairs = load_unlabelled(spec, options.split, modalities)
     outcomes = _detect_as_data(runtime, spec, [dict(pair) for pair in pairs.values()], options)
     folder = create_run_folder("val", options)
     dota = DotaFiles(folder / "dota", spec.names)
@@ -99,7 +109,7 @@ def _detect_as_data(
     renumbered = np.array([shared.get(index, -1) for index in range(len(runtime.card.names))])
     return (
         replace(found, classes=renumbered[found.classes]) if isinstance(found, Detections) else found
-        for found in detect(runtime, pairs, options, spec.border, list(shared))
+        for found in detect(runtime, pairs, options, spec.border, list(shared), options.drop)
     )
 
 
@@ -125,6 +135,7 @@ def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder
             "data": str(spec.file),
             "split": split.name,
             "gt": label_set(spec, split.name, split.gt),
+            "drop": options.drop,
             "images": len(split.samples),
             "unreadable": unreadable,
             "imgsz": (tiling.side,) * 2 if tiling else runtime.image_bound(options.imgsz),

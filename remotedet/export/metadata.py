@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 LAYOUT = {
     "inputs": "float32 0-1; rgb (B, 3, H, W) in RGB order, tir (B, 1, H, W) through thermal_window",
     "resize": "crop border if the frame shows it, fit within imgsz, pad right and bottom with pad_value",
+    "lost_sensor": "if modality_dropout is above 0, either input may be pad_value / 255 all over",
     "output": "(B, N, 5 + classes) before NMS: cx, cy, w, h in input pixels, angle of w in radians clockwise, scores",
 }
 
@@ -44,7 +45,8 @@ def parse_metadata(text: Mapping[str, str], path: Path) -> Metadata:
         keys = ("names", "modalities", "imgsz", "border", "gt", "stride", "shape")
         values = [json.loads(text[key]) for key in keys]
         tiles = stored_tiling({entry.name: json.loads(text.get(entry.name, "null")) for entry in fields(TileOptions)})
+        dropout = json.loads(text.get("modality_dropout", "0"))
     except (KeyError, json.JSONDecodeError) as error:
         raise UserError(f"{path} has damaged metadata: {error}") from error
     *card, stride, shape = (tuple(value) if isinstance(value, list) else value for value in values)
-    return Metadata(ModelCard(*card, tiles), stride, shape)  # type: ignore[arg-type, call-arg]
+    return Metadata(ModelCard(*card, tiles, dropout), stride, shape)  # type: ignore[arg-type, call-arg]

@@ -5,19 +5,26 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from remotedet.errors import UserError, did_you_mean
-from remotedet.options.common import RunOptions
+from remotedet.options.align import AlignOptions
+from remotedet.options.check import CheckOptions
+from remotedet.options.common import OutputOptions, RunOptions
 from remotedet.options.detect import DetectOptions, PredictOptions, ValOptions
 from remotedet.options.export import ExportOptions
 from remotedet.options.pretrain import PretrainOptions
+from remotedet.options.track import TrackOptions
 from remotedet.options.train import TrainOptions
 
 __all__ = [
     "VERB_OPTIONS",
+    "AlignOptions",
+    "CheckOptions",
     "DetectOptions",
     "ExportOptions",
+    "OutputOptions",
     "PredictOptions",
     "PretrainOptions",
     "RunOptions",
+    "TrackOptions",
     "TrainOptions",
     "ValOptions",
     "canonical_name",
@@ -29,13 +36,16 @@ VERB_OPTIONS: dict[str, type[Any]] = {
     "train": TrainOptions,
     "val": ValOptions,
     "predict": PredictOptions,
+    "track": TrackOptions,
     "export": ExportOptions,
     "pretrain": PretrainOptions,
+    "check": CheckOptions,
+    "align": AlignOptions,
     "demo": RunOptions,
 }
 # Ultralytics options whose nearest name here would mislead.
 HINTS = {
-    "source": "Images go in rgb= and tir=.",
+    "source": "Images and videos go in rgb= and tir=.",
     "half": "train, val and predict have amp= for half precision, and export has int8=.",
     "exist_ok": "An earlier run is never overwritten; resume= goes on with one.",
 }

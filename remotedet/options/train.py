@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from remotedet.options.align import RigOptions
 from remotedet.options.common import DataOptions, RunOptions
 from remotedet.options.parsers import (
     count,
@@ -20,7 +21,7 @@ from remotedet.options.tiling import TileOptions
 
 
 @dataclass(frozen=True)
-class TrainOptions(TileOptions, RunOptions, DataOptions):
+class TrainOptions(RigOptions, TileOptions, RunOptions, DataOptions):
     scale: str | None = option(None, text, "model size: n, s or m (the YAML's); a number means zoom=")
     modalities: tuple[str, ...] | None = option(None, modality_list, "rgb, tir or rgb,tir (all that the data has)")
     fusion: str | None = option(None, one_of("cfm", "biscan", "add"), "cfm, biscan or add (cfm)")
@@ -64,3 +65,7 @@ class TrainOptions(TileOptions, RunOptions, DataOptions):
     hsv_v: float = option(0.4, share, "RGB brightness jitter")
     tir_contrast: float = option(0.3, share, "thermal gain and gamma jitter")
     tir_invert: float = option(0.0, share, "chance that hot and cold are swapped, on a mid-grey ground")
+    tir_shift: float = option(
+        0.0, number(float, 0, 0.1), "most that thermal shifts from RGB, as a share of the width"
+    )
+    modality_dropout: float = option(0.0, share, "chance that a sample loses a sensor, so that either serves alone")

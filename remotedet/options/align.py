@@ -1,0 +1,18 @@
+"""How the two cameras relate: the option that other verbs share, and the options of align."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from remotedet.options.common import OutputOptions
+from remotedet.options.parsers import option, path, source
+
+
+@dataclass(frozen=True)
+class RigOptions:
+    align: str | None = option(None, path, "rig.yaml from `remotedet align`, or resize for one field of view")
+
+
+@dataclass(frozen=True)
+class AlignOptions(OutputOptions):
+    rgb: Any = option(None, source, "RGB file, folder or glob")
+    tir: Any = option(None, source, "thermal file, folder or glob")
