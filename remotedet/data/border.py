@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from remotedet.data import thermal
+
 _TOLERANCE = 0.1  # of the range from black to white
 _JPEG_BLOCK = 16  # ringing reaches this far into the band
 
@@ -16,6 +18,8 @@ def border_offset(pictures: Iterable[np.ndarray], border: int) -> int:
     for picture in pictures:
         if min(picture.shape[:2]) <= 2 * border:
             return 0
+        if picture.dtype not in (np.uint8, np.uint16):
+            picture = thermal.apply_window(picture, thermal.contrast_window(picture))
         black, white = (0, 255) if picture.dtype == np.uint8 else (int(picture.min()), int(picture.max()))
         slack = _TOLERANCE * (white - black)
         width = border - min(_JPEG_BLOCK, border // 2)
