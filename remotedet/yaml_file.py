@@ -14,6 +14,15 @@ CHECKOUT_FOLDERS = {"remotedet.model_yaml": "cfg", "remotedet.data_yaml": "data"
 MAX_BYTES = 1_000_000
 MAX_NODES = 100_000
 
+# What to do, by words of the parser's complaint.
+_ADVICE = {
+    r"character '\t'": "Indent with spaces, not tabs.",
+    "character '`'": "Remove the ``` lines.",
+    "escape": "In double quotes a backslash is an escape: write a path with / or in single quotes.",
+    "alias": "Put a value that starts with * in quotes.",
+}
+_ESCAPED_PATH = re.compile(r"[\a\b\t\v\f\r]|^[^ ]*\n[^ ]+$")  # what "D:\new\train" turns into
+
 
 class Text(str):
     """A value as it was typed, which knows its line."""
@@ -21,11 +30,23 @@ class Text(str):
     line: int
 
 
-class _TypedLoader(yaml.SafeLoader):
+class _Loader(yaml.SafeLoader):
+    """Counts as it parses, since a whole file of short values would take long to refuse."""
+
+    nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.nodes += 1
+        if self.nodes > MAX_NODES:
+            raise yaml.MarkedYAMLError(problem=f"it has over {MAX_NODES:,} values", problem_mark=self.get_mark())
+        return super().compose_node(parent, index)
+
+
+class _TypedLoader(_Loader):
     pass
 
 
-class _TextLoader(yaml.SafeLoader):
+class _TextLoader(_Loader):
     pass
 
 
@@ -63,9 +84,10 @@ def read_yaml(path: str | Path, *, as_text: bool = False) -> dict[Any, Any]:
     except yaml.MarkedYAMLError as error:
         where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
         context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise UserError(f"{where}: not valid YAML: {error.problem}{context}.") from None
+        advice = next((f" {text}" for words, text in _ADVICE.items() if words in f"{error.problem}{context}"), "")
+        raise UserError(f"{where}: not valid YAML: {error.problem}{context}.{advice}") from None
     except yaml.reader.ReaderError as error:
-        raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}).") from None
+        raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}). Save it as UTF-8.") from None
     except RecursionError:
         raise UserError(f"{path}: nested too deeply.") from None
     except UserError:
@@ -80,6 +102,8 @@ def _check_nodes(root: yaml.Node) -> None:
     while pending:
         node = pending.pop()
         if isinstance(node, yaml.ScalarNode):
+            if node.style == '"' and _ESCAPED_PATH.search(node.value):
+                raise yaml.MarkedYAMLError(problem="an escape gives a control character", problem_mark=node.start_mark)
             continue
         count += len(node.value)
         if count > MAX_NODES:

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
+from remotedet.data.faults import OnFault, refuse
 from remotedet.data.labels.collector import text_lines
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.listing import IMAGE_SUFFIXES, glob_root, is_glob, list_folder, list_images, name_some
@@ -14,6 +16,12 @@ from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
 
 Pair = dict[str, Path]
+
+
+class LabelFiles(NamedTuple):
+    found: list[Path | None]  # for each pair
+    unused: list[Path]  # empty where the split picks some of a folder's images
+    folders: list[Path]
 
 
 def require_folders(spec: DataSpec, split: str, needed: Iterable[Path]) -> None:
@@ -37,32 +45,50 @@ def require_folders(spec: DataSpec, split: str, needed: Iterable[Path]) -> None:
 
 def find_pairs(spec: DataSpec, split: str, modalities: tuple[str, ...]) -> dict[str, Pair]:
     """By name, in order."""
-    layout = spec.split(split)
-    files = {
-        modality: [file for source in layout.images[modality] for file in _images(spec, split, source)]
-        for modality in modalities
-    }
-    if layout.subset:
-        files = _subset(files, layout.subset)
-    pairs, orphans = pair_files(files)
+    pairs, orphans = match_images(spec, split, modalities)
     if orphans:
         raise UserError(
             f"{spec.file}: in the '{split}' split, no image of the other modality has the name of "
-            f"{name_some(orphans)}. Add the partner, or choose the complete pairs with 'list'."
+            f"{name_some([file for orphan in orphans for file in orphan.values()])}. "
+            "Add the partner, or choose the complete pairs with 'list'."
         )
+    return pairs
+
+
+def match_images(
+    spec: DataSpec, split: str, modalities: tuple[str, ...], on_fault: OnFault = refuse
+) -> tuple[dict[str, Pair], list[Pair]]:
+    """The pairs by name, and each image with no partner under its modality."""
+    layout = spec.split(split)
+    files = {
+        modality: [file for source in layout.images[modality] for file in _images(spec, split, source, on_fault)]
+        for modality in modalities
+    }
+    if layout.subset:
+        files = _subset(files, layout.subset, on_fault)
+    pairs, orphans = pair_files(files)
     named: dict[str, Pair] = {}
     for pair in pairs:
         file = pair[modalities[0]]
-        if file.stem in named:
-            raise UserError(
+        if named.setdefault(file.stem, pair) is not pair:
+            on_fault(
                 f"{named[file.stem][modalities[0]]} and {file} have the same name. "
                 f"Labels and results go by name, so each image of the '{split}' split needs its own."
             )
-        named[file.stem] = pair
-    return dict(sorted(named.items()))
+    return dict(sorted(named.items())), _by_modality(orphans, files)
 
 
-def _images(spec: DataSpec, split: str, source: Path) -> list[Path]:
+def _by_modality(orphans: list[Path], files: dict[str, list[Path]]) -> list[Pair]:
+    """In a folder that holds both kinds, the name's tag decides."""
+    listed = {modality: set(paths) for modality, paths in files.items()} if orphans else {}
+    sorted_out = []
+    for file in orphans:
+        holders = [modality for modality in listed if file in listed[modality]]
+        sorted_out.append({min(holders, key=lambda modality: len(scene_name(file.stem, (modality,)))): file})
+    return sorted_out
+
+
+def _images(spec: DataSpec, split: str, source: Path, on_fault: OnFault = refuse) -> list[Path]:
     if source.suffix.lower() != ".txt" or not source.is_file():
         return list_images(source, recursive=spec.split(split).ultralytics_layout)
     files = []
@@ -70,22 +96,24 @@ def _images(spec: DataSpec, split: str, source: Path) -> list[Path]:
         candidates = [base / text.replace("\\", "/") for base in (source.parent, spec.root, Path.cwd())]
         file = next((candidate for candidate in candidates if candidate.is_file()), None)
         if file is None:
-            raise UserError(f"{source}, line {line}: the image {text} does not exist.")
-        files.append(file)
+            on_fault(f"{source}, line {line}: the image {text} does not exist.")
+        else:
+            files.append(file)
     if not files:
         raise UserError(f"{source} lists no images.")
     return files
 
 
-def _subset(files: dict[str, list[Path]], listing: Path) -> dict[str, list[Path]]:
+def _subset(files: dict[str, list[Path]], listing: Path, on_fault: OnFault) -> dict[str, list[Path]]:
     scenes = {file: scene_name(file.stem) for paths in files.values() for file in paths}
     present, wanted = set(scenes.values()), set()
     for line, text in text_lines(listing):
         entry = PureWindowsPath(text)  # takes both kinds of slash
         scene = scene_name(entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name)
-        if scene not in present:
-            raise UserError(f"{listing}, line {line}: no image of the split is named '{text}'.")
-        wanted.add(scene)
+        if scene in present:
+            wanted.add(scene)
+        else:
+            on_fault(f"{listing}, line {line}: no image of the split is named '{text}'.")
     if not wanted:
         raise UserError(f"{listing} lists no images.")
     return {modality: [file for file in paths if scenes[file] in wanted] for modality, paths in files.items()}
@@ -103,17 +131,32 @@ def has_labels(spec: DataSpec, split: str) -> bool:
 
 def find_labels(spec: DataSpec, split: str, label_set: str, pairs: list[Pair]) -> list[Path | None]:
     """Each pair's label file, or None where it has none."""
+    found, unused, folders = match_labels(spec, split, label_set, pairs)
+    if unlabelled := [next(iter(pair.values())) for pair, file in zip(pairs, found, strict=True) if file is None]:
+        LOGGER.warning(f"No label file in {name_some(folders)}, so taken as background: {name_some(unlabelled)}.")
+    if unused:
+        LOGGER.warning(f"Label files that no image of the '{split}' split uses: {name_some(unused)}.")
+    return found
+
+
+def match_labels(
+    spec: DataSpec, split: str, label_set: str, pairs: list[Pair], on_fault: OnFault = refuse
+) -> LabelFiles:
     layout, suffix = spec.split(split), FORMATS[spec.format].suffix
     if layout.ultralytics_layout:
         expected = [_ultralytics_label(pair["rgb"], suffix) for pair in pairs]
-        found = [file if file.is_file() else None for file in expected]
-        folders, others, files = [expected[0].parent], [], []
+        folders = list(dict.fromkeys(file.parent for file in expected))
+        others = [file for folder in folders if folder.is_dir() for file in list_folder(folder)]
     else:
         folders = list(layout.labels[label_set])
         others = [file for folder in folders for file in list_folder(folder)]
-        # labelImg keeps its class names beside the labels.
-        files = [file for file in others if file.suffix.lower() == suffix and file.name != "classes.txt"]
-        found = _match_labels(files, pairs, label_set)
+    # labelImg keeps its class names beside the labels.
+    files = [file for file in others if file.suffix.lower() == suffix and file.name != "classes.txt"]
+    if layout.ultralytics_layout:
+        listed = {exact_name(str(file.with_suffix(suffix))): file for file in files}
+        found = [file if file.is_file() else listed.get(exact_name(str(file))) for file in expected]
+    else:
+        found = _match_by_name(files, pairs, label_set, on_fault)
 
     first_image = next(iter(pairs[0].values()))
     if not any(found):
@@ -122,15 +165,11 @@ def find_labels(spec: DataSpec, split: str, label_set: str, pairs: list[Pair]) -
             f"{name_some(folders)}: no label file matches an image of the '{split}' split. "
             f"With 'format: {spec.format}', {first_image.name} needs {first_image.stem}{suffix}.{holds}"
         )
-    if unlabelled := [next(iter(pair.values())) for pair, file in zip(pairs, found, strict=True) if file is None]:
-        LOGGER.warning(f"No label file in {name_some(folders)}, so taken as background: {name_some(unlabelled)}.")
-    unused = sorted(set(files).difference(found))
-    if unused and not layout.subset:
-        LOGGER.warning(f"Label files that no image of the '{split}' split uses: {name_some(unused)}.")
-    return found
+    picks_some = layout.subset or (layout.ultralytics_layout and not all(map(Path.is_dir, layout.images["rgb"])))
+    return LabelFiles(found, [] if picks_some else sorted(set(files).difference(found)), folders)
 
 
-def _match_labels(files: list[Path], pairs: list[Pair], label_set: str) -> list[Path | None]:
+def _match_by_name(files: list[Path], pairs: list[Pair], label_set: str, on_fault: OnFault) -> list[Path | None]:
     own_tags = (label_set,) if label_set in MODALITIES else MODALITIES
     by_name, by_scene = defaultdict(list), defaultdict(list)
     for file in dict.fromkeys(files):
@@ -143,7 +182,7 @@ def _match_labels(files: list[Path], pairs: list[Pair], label_set: str) -> list[
         matches = [file for name in sorted(names) for file in by_name.get(name, [])]
         matches = matches or by_scene.get(scene_name(image.stem, (modality,)), [])
         if len(matches) > 1:
-            raise UserError(
+            on_fault(
                 f"{matches[0]} and {matches[1]} could both be the labels of {image}. "
                 "For one set for each modality, write 'labels: {rgb: DIR, tir: DIR}'."
             )

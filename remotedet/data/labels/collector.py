@@ -5,12 +5,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from remotedet.data.faults import OnFault, refuse
 from remotedet.errors import UserError, did_you_mean
 from remotedet.geometry import order_corners
+
+MAX_BOXES = 100_000  # of one label file
+MAX_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,11 @@ class BadObject(Exception):
 class Collector:
     """Readers add one file's objects, then take them as `Labels`. The tallies run over all files."""
 
-    def __init__(self, names: Sequence[str], aliases: Mapping[str, str], ignore: Sequence[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], aliases: Mapping[str, str], ignore: Sequence[str], on_fault: OnFault = refuse
+    ) -> None:
         self.names = names
+        self.on_fault = on_fault
         self.ignored: Counter[str] = Counter()
         self.skipped: Counter[str] = Counter()
         self.made_for_another_size: list[Path] = []
@@ -52,7 +60,7 @@ class Collector:
         if key in self._aliases or key in self._ignore:
             return self._redirected(key)
         raise BadObject(
-            f"unknown class '{name}'. {did_you_mean(name, self.names)} "
+            f"unknown class {name[:80]!r}. {did_you_mean(name[:80], self.names)} "
             "Add it to 'names', 'aliases' or 'ignore' in the data YAML."
         )
 
@@ -97,7 +105,7 @@ def number(text: str) -> float:
     try:
         value = float(text)
     except ValueError:
-        raise BadObject(f"'{text.strip()[:40]}' is not a number.") from None
+        raise BadObject(f"{text.strip()[:40]!r} is not a number.") from None
     if not math.isfinite(value):
         raise BadObject(f"'{text.strip()}' is not a finite number.")
     return value
@@ -108,19 +116,32 @@ def upright_corners(left: float, top: float, right: float, bottom: float) -> lis
 
 
 def add_rows(path: Path, add_row: Callable[[str, Collector], None], collector: Collector) -> None:
-    for line, text in text_lines(path):
+    refuse_large_file(path)
+    rows = text_lines(path, at_most=MAX_BOXES + 1)
+    refuse_many_boxes(path, len(rows))
+    for line, text in rows:
         try:
             add_row(text, collector)
         except BadObject as cause:
-            raise UserError(f"{path}, line {line}: {cause}") from None
+            collector.on_fault(f"{path}, line {line}: {cause}")
 
 
-def text_lines(path: Path) -> list[tuple[int, str]]:
+def refuse_large_file(path: Path) -> None:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path}: past the limit of {MAX_BYTES:,} bytes for a label file. Cut the image into parts.")
+
+
+def refuse_many_boxes(path: Path, count: int) -> None:
+    if count > MAX_BOXES:
+        raise UserError(f"{path}: past the limit of {MAX_BOXES:,} boxes in a label file. Cut the image into parts.")
+
+
+def text_lines(path: Path, at_most: int | None = None) -> list[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as lines:
+            return list(islice(((index, line.strip()) for index, line in enumerate(lines, 1) if line.strip()), at_most))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    return [(index, line.strip()) for index, line in enumerate(text.split("\n"), 1) if line.strip()]

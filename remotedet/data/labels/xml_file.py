@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from remotedet.data.labels.collector import BadObject, Collector, Labels, number
+from remotedet.data.labels.collector import BadObject, Collector, Labels, number, refuse_large_file, refuse_many_boxes
 from remotedet.errors import UserError
 from remotedet.geometry import boxes_to_corners
 
@@ -28,11 +28,15 @@ class XmlFormat(NamedTuple):
         root = _parse(path)
         if root.tag != self.root_tag:
             raise UserError(f"{path}: {self.name} XML starts with <{self.root_tag}>, not <{root.tag}>.")
-        for index, item in enumerate(root.iter(self.object_tag)):
+        items = list(root.iter(self.object_tag))
+        refuse_many_boxes(path, len(items))
+        lines: list[int] = []
+        for index, item in enumerate(items):
             try:
                 self.add_object(item, collector)
             except BadObject as cause:
-                raise UserError(f"{path}, line {_lines_of(self.object_tag, path)[index]}: {cause}") from None
+                lines = lines or _lines_of(self.object_tag, path)
+                collector.on_fault(f"{path}, line {lines[index]}: {cause}")
         texts = [root.findtext(tag, "").strip() for tag in self.size_tags]
         stated = tuple(int(text) if text.isdecimal() else 0 for text in texts)
         if all(stated) and all(size) and stated != size:
@@ -41,6 +45,7 @@ class XmlFormat(NamedTuple):
 
 
 def _parse(path: Path) -> Element:
+    refuse_large_file(path)
     try:
         return ElementTree.fromstring(path.read_bytes())
     except OSError as error:
