@@ -178,9 +178,9 @@ def test_training_labels_lie_on_their_objects_and_few_tiles_are_empty(write_data
 def test_scenes_that_do_not_fit_in_memory_are_decoded_once_an_epoch(write_data, monkeypatch):
     spec, reads = write_data(scenes=9), Counter()
 
-    def counted(files, border):
+    def counted(files, *how):
         reads[files["rgb"].name] += 1
-        return read_frame(files, border)
+        return read_frame(files, *how)
 
     monkeypatch.setattr(training_frames, "read_frame", counted)
     monkeypatch.setattr(training_tiles, "POOL_BYTES", 2 * SIZE[0] * SIZE[1] * 4)

@@ -2,13 +2,14 @@
 
 import difflib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from remotedet.data.labels.collector import class_key
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.recipe import recipe_entry
+from remotedet.data.rig import RESIZE, Rig, load_rig
 from remotedet.errors import UserError, did_you_mean
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
@@ -44,6 +45,15 @@ class DataSpec:
     splits: dict[str, SplitSpec]
     homepage: str = ""
     recipe: dict[str, Any] = field(default_factory=dict)  # train options that suit this data
+    align: str | Rig | None = None
+
+    @property
+    def rig(self) -> Rig | None:
+        return load_rig(self.align)
+
+    def with_align(self, align: str | Rig | None) -> "DataSpec":
+        """`align=`, if given, takes the place of the YAML's."""
+        return replace(self, align=align or self.align)
 
     def split(self, name: str) -> SplitSpec:
         if name not in self.splits:
@@ -130,10 +140,17 @@ def _parse(file: Path, top: _Section, path: str | Path | None) -> DataSpec:
     splits = {name: _split(top, name, root) for name in split_names}
     if not splits:
         raise _Mistake(None, "no split is given. Add one such as 'train: {rgb: DIR, tir: DIR, labels: DIR}'.")
-    border = top.count("border", 0)
-    return DataSpec(
-        file, root, label_format, names, aliases, ignore, border, splits, top.text("homepage"), _recipe(top)
-    )
+    border, homepage, align = top.count("border", 0), top.text("homepage"), _align(top, (root, file.parent))
+    return DataSpec(file, root, label_format, names, aliases, ignore, border, splits, homepage, _recipe(top), align)
+
+
+def _align(top: _Section, folders: tuple[Path, ...]) -> str | None:
+    if not (text := top.text("align")):
+        return None
+    if text.lower() == RESIZE:
+        return RESIZE
+    paths = [_join(folder, text) for folder in folders]
+    return str(next(filter(Path.exists, paths), paths[0]))
 
 
 def _recipe(top: _Section) -> dict[str, Any]:
@@ -153,7 +170,7 @@ def _split_names(file: Path, top: _Section) -> list[str]:
     absent = [key for key in (*_SETTINGS, *_USUAL_SPLITS) if key not in top.values]
     names = []
     for key, value in top.values.items():
-        if key in _SETTINGS or key in _OTHER_TOOLS_KEYS:
+        if key in (*_SETTINGS, "align", *_OTHER_TOOLS_KEYS):
             continue
         if key in _USUAL_SPLITS:
             names.append(str(key))
@@ -163,6 +180,8 @@ def _split_names(file: Path, top: _Section) -> list[str]:
             raise _Mistake(key, f"unknown key '{key}'. {did_you_mean(key, near)}")
         elif isinstance(value, dict) and any(modality in value for modality in MODALITIES):
             names.append(str(key))
+        elif difflib.get_close_matches(key.lower(), ["align", "rig"], cutoff=0.7):  # a split may be called "aligned"
+            raise _Mistake(key, f"unknown key '{key}'. Did you mean 'align'?")
         else:
             LOGGER.warning(f"{file}: the key '{key}' is not used.")
     return names

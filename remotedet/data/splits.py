@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from remotedet.data.frames import require_equal_sizes
+from remotedet.data.common_view import CommonView
+from remotedet.data.homography import Size, project
 from remotedet.data.images import UnreadableImageError, read_size
 from remotedet.data.labels.collector import Collector, Labels
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.labels.fusion import fuse_labels
 from remotedet.data.listing import name_some
+from remotedet.data.rig import Rig, require_related
 from remotedet.data.spec import SINGLE_LABEL_SET, DataSpec
 from remotedet.data.split_files import Pair, find_labels, find_pairs, require_folders
 from remotedet.errors import UserError
+from remotedet.geometry import order_corners
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
 
@@ -27,7 +30,7 @@ class Sample:
     name: str
     files: dict[str, Path]
     size: tuple[int, int]  # width and height as displayed; (0, 0) if no header can be read
-    labels: Labels
+    labels: Labels  # like `size`, those of the first file
 
 
 def label_set(spec: DataSpec, split: str, gt: str) -> str:
@@ -60,19 +63,29 @@ def _checked_modalities(spec: DataSpec, split: str, modalities: Sequence[str]) -
 
 
 def load_split(spec: DataSpec, split: str, modalities: Sequence[str], gt: str) -> list[Sample]:
+    """With a rig, a sample also has the other camera's file if the labels may be drawn on it."""
     layout, modalities = spec.split(split), _checked_modalities(spec, split, modalities)
-    used = label_set(spec, split, gt)
+    used, rig = label_set(spec, split, gt), spec.rig
     sets = MODALITIES if used == "fusion" else (used,)
+    if rig and modalities != sets:
+        if absent := set(sets).intersection(MODALITIES).difference(layout.images):
+            raise UserError(f"{spec.file}: with a rig, the {absent.pop()} labels of '{split}' need their own images.")
+        modalities = spec.modalities(split)
     folders = [layout.images[modality] for modality in modalities] + [layout.labels.get(name, ()) for name in sets]
     require_folders(spec, split, [path for paths in folders for path in paths])
 
-    pairs = find_pairs(spec, split, modalities)
+    pairs, rig = find_pairs(spec, split, modalities), rig if len(modalities) > 1 else None
     label_files = zip(*(find_labels(spec, split, name, list(pairs.values())) for name in sets), strict=True)
     collector, read = Collector(spec.names, spec.aliases, spec.ignore), FORMATS[spec.format].read
     samples = []
     for (name, pair), files in zip(pairs.items(), label_files, strict=True):
-        size = _pair_size(pair)
-        labels = [read(file, size, collector) if file else collector.take() for file in files]
+        sizes, labels = _pair_sizes(pair, rig), []
+        size = next(iter(sizes.values()))
+        view = CommonView(rig, sizes) if rig and size[0] else None
+        for set_name, file in zip(sets, files, strict=True):
+            on_thermal = bool(view and file and _is_drawn_on_thermal(file, set_name, pair))
+            found = read(file, sizes["tir"] if on_thermal else size, collector) if file else collector.take()
+            labels.append(_in_view(found, view, on_thermal, collector) if view else found)
         samples.append(Sample(name, pair, size, fuse_labels(*labels) if used == "fusion" else labels[0]))
 
     if collector.made_for_another_size:
@@ -84,14 +97,30 @@ def load_split(spec: DataSpec, split: str, modalities: Sequence[str], gt: str) -
     return samples
 
 
-def _pair_size(pair: dict[str, Path]) -> tuple[int, int]:
-    sizes = []
-    for file in pair.values():
+def _pair_sizes(pair: Pair, rig: Rig | None) -> dict[str, Size]:
+    sizes = {}
+    for modality, file in pair.items():
         # Whoever decodes the file names it; its labels must stay, to count as missed.
         with contextlib.suppress(UnreadableImageError):
-            sizes.append((str(file), read_size(file)))
-    require_equal_sizes(sizes)
-    return sizes[0][1] if sizes else (0, 0)
+            sizes[modality] = read_size(file)
+    require_related(sizes, pair, rig)
+    if rig and rig.sizes:
+        return dict(zip(MODALITIES, rig.sizes, strict=True))
+    return dict.fromkeys(pair, next(iter(sizes.values()), (0, 0))) | sizes
+
+
+def _is_drawn_on_thermal(file: Path, set_name: str, pair: Pair) -> bool:
+    """Shared labels are the RGB image's, as predictions are, unless they bear the thermal image's own name."""
+    return pair["rgb"].stem != file.stem == pair["tir"].stem if set_name == SINGLE_LABEL_SET else set_name == "tir"
+
+
+def _in_view(labels: Labels, view: CommonView, on_thermal: bool, collector: Collector) -> Labels:
+    """In the RGB file's pixels. As with detections, an object's centre decides whether both cameras see it."""
+    corners = order_corners(project(view.matrix, labels.corners)) if on_thermal else labels.corners
+    seen = view.holds(corners.mean(1))
+    if not seen.all():
+        collector.skipped["that only one camera sees"] += int(np.count_nonzero(~seen))
+    return Labels(corners[seen], labels.classes[seen], labels.difficult[seen])
 
 
 def _summary(split: str, used: str, samples: list[Sample], collector: Collector) -> str:

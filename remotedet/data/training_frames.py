@@ -9,8 +9,10 @@ from remotedet.data.augment import Labelled
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.free_memory import free_memory
 from remotedet.data.images import UnreadableImageError
-from remotedet.data.letterbox import fit, fitted_size
+from remotedet.data.letterbox import fitted_size
+from remotedet.data.rig import Rig
 from remotedet.data.splits import Sample
+from remotedet.data.tiling import Tile
 from remotedet.errors import UserError
 from remotedet.geometry import corners_to_boxes
 from remotedet.log import LOGGER
@@ -23,41 +25,42 @@ NONE_READABLE = "None of the training images can be read."
 class SampleReader:
     """Names a damaged image once, and passes over it from then on."""
 
-    def __init__(self, samples: Sequence[Sample], border: int) -> None:
-        self.samples, self.border = samples, border
+    def __init__(self, samples: Sequence[Sample], modalities: Sequence[str], border: int, rig: Rig | None) -> None:
+        self.samples, self.modalities, self.border, self.rig = samples, modalities, border, rig
         self._unreadable: set[int] = set()
 
-    def read(self, index: int) -> Frame | None:
+    def read(self, index: int, imgsz: tuple[int, int] | None = None) -> Frame | None:
         if index in self._unreadable:
             return None
         try:
-            return read_frame(self.samples[index].files, self.border)
+            return read_frame(self.samples[index].files, self.border, self.rig, imgsz).only(self.modalities)
         except UnreadableImageError as error:
             self._unreadable.add(index)
             LOGGER.warning(f"{error} Training skips it.")
             return None
 
-    def frame_sizes(self) -> dict[tuple[int, int], tuple[int, int]]:
-        """For each size of file, the size without its border."""
-        sizes: dict[tuple[int, int], tuple[int, int]] = {}
+    def frame_windows(self) -> dict[tuple[int, int], Tile]:
+        """For each size of file, the part that is trained on: without its border, and seen by both cameras."""
+        windows: dict[tuple[int, int], Tile] = {}
         for index, sample in enumerate(self.samples):
-            if sample.size in sizes:
+            if sample.size in windows:
                 continue
-            if not self.border and sample.size[0]:
-                sizes[sample.size] = sample.size
+            if not self.border and not self.rig and sample.size[0]:
+                windows[sample.size] = Tile(0, 0, *sample.size, 1)
             # Only the pixels tell whether frames of this size have the border.
             elif (frame := self.read(index)) is not None:
-                sizes[sample.size] = frame.size
-        if not sizes:
+                (left, top), (width, height) = frame.origin.tolist(), frame.size
+                windows[sample.size] = Tile(left, top, left + width, top + height, 1)
+        if not windows:
             raise UserError(NONE_READABLE)
-        return sizes
+        return windows
 
 
 class TrainingFrames:
     def __init__(self, reader: SampleReader, channels: int, options: TrainOptions) -> None:
         self.reader, self.options = reader, options
         self._cache: dict[int, Labelled] = {}
-        sizes = reader.frame_sizes()
+        sizes = {key: window.size for key, window in reader.frame_windows().items()}
         fitted = {key: fitted_size(*size, options.imgsz) for key, size in sizes.items()}
         self._gains = {key: fitted[key][0] / size[0] for key, size in sizes.items()}
         self.largest = np.max(list(fitted.values()), axis=0)
@@ -87,11 +90,11 @@ class TrainingFrames:
     def load(self, epoch: int, index: int) -> Labelled | None:
         if index in self._cache:
             return self._cache[index]
-        if (frame := self.reader.read(index)) is None:
+        if (frame := self.reader.read(index, self.options.imgsz)) is None:
             return None
         labels = self.reader.samples[index].labels
-        pixels, gains = fit(frame.pixels, self.options.imgsz)
-        boxes = corners_to_boxes((labels.corners - frame.offset) * gains)
+        pixels, gains = frame.fitted(self.options.imgsz)
+        boxes = corners_to_boxes((labels.corners - frame.origin) * gains)
         shown = ((boxes[:, :2] >= 0) & (boxes[:, :2] <= pixels.shape[1::-1])).all(1)
         labelled = Labelled(pixels, boxes[shown], labels.classes[shown])
         if self.caching:

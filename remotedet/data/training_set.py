@@ -9,6 +9,7 @@ import numpy as np
 
 from remotedet.data.augment import Labelled, augment
 from remotedet.data.letterbox import round_up
+from remotedet.data.rig import Rig
 from remotedet.data.splits import Sample
 from remotedet.data.tiling import choose_tiling
 from remotedet.data.training_frames import NONE_READABLE, SampleReader, TrainingFrames
@@ -21,10 +22,17 @@ from remotedet.options import TrainOptions
 
 class TrainingSet:
     def __init__(
-        self, samples: Sequence[Sample], modalities: Sequence[str], border: int, stride: int, options: TrainOptions
+        self,
+        samples: Sequence[Sample],
+        modalities: Sequence[str],
+        border: int,
+        stride: int,
+        options: TrainOptions,
+        rig: Rig | None = None,
     ) -> None:
         self.samples, self.modalities, self.border, self.options = samples, modalities, border, options
-        reader, channels = SampleReader(samples, border), sum(CHANNELS[modality] for modality in modalities)
+        self.rig, reader = rig, SampleReader(samples, modalities, border, rig)
+        channels = sum(CHANNELS[modality] for modality in modalities)
         tiling = choose_tiling(options)
         if tiling and options.imgsz not in (TrainOptions.imgsz, (tiling.side, tiling.side)):
             LOGGER.warning("imgsz is not used in training on tiles: tile= sets their size, and tile_scales= the zoom.")

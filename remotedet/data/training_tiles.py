@@ -36,13 +36,13 @@ class TrainingTiles:
         self._boxes = [corners_to_boxes(sample.labels.corners) for sample in self.samples]
         self._bytes = np.zeros(len(self.samples), np.int64)
         self._tiles: list[Tile] = []
-        scenes, occupied, sizes = [], [], reader.frame_sizes()
+        scenes, occupied, windows = [], [], reader.frame_windows()
         for scene, sample in enumerate(self.samples):
-            if (size := sizes.get(sample.size)) is None:
+            if (window := windows.get(sample.size)) is None:
                 continue
-            self._bytes[scene] = math.prod(size) * channels
-            boxes = self._scene_boxes(scene, (sample.size[0] - size[0]) // 2)
-            for tile in tiling.tiles(size):
+            self._bytes[scene] = math.prod(window.size) * channels
+            boxes = self._scene_boxes(scene, window.left, window.top)
+            for tile in tiling.tiles(window.size):
                 self._tiles.append(tile)
                 scenes.append(scene)
                 occupied.append(bool(centred_in(boxes, tile).any() or len(cut_boxes(boxes, tile, tiling.overlap)[1])))
@@ -81,13 +81,13 @@ class TrainingTiles:
         right, bottom = np.minimum((tile.right, tile.bottom), frame.size).tolist()
         tile = Tile(max(right - tile.size[0], 0), max(bottom - tile.size[1], 0), right, bottom, tile.scale)
         pixels, gains = resize(tile.crop(frame.pixels), self.tiling.input_size(tile))
-        boxes, rows = cut_boxes(self._scene_boxes(scene, frame.offset), tile, self.tiling.overlap)
+        boxes, rows = cut_boxes(self._scene_boxes(scene, *frame.origin), tile, self.tiling.overlap)
         return Labelled(
             pixels, boxes * (*gains, gains.mean(), gains.mean(), 1), self.samples[scene].labels.classes[rows]
         )
 
-    def _scene_boxes(self, scene: int, offset: int) -> np.ndarray:
-        return self._boxes[scene] - (offset, offset, 0, 0, 0)
+    def _scene_boxes(self, scene: int, left: int, top: int) -> np.ndarray:
+        return self._boxes[scene] - (left, top, 0, 0, 0)
 
     def _plan_epoch(self, epoch: int) -> _Epoch:
         random = np.random.default_rng([self.seed, 0, epoch])

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from remotedet.data.rig import parse_rig
 from remotedet.data.tiling import stored_tiling
 from remotedet.engine.backbone_file import BACKBONE_FORMAT
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.stamp import require_readable, stamp
+from remotedet.engine.trained_rig import RiggedCard
 from remotedet.errors import UserError
 from remotedet.nn.builder import build_detector
 from remotedet.nn.detector import Architecture, Detector
@@ -27,6 +29,7 @@ class Checkpoint:
     canvas: tuple[int, int]  # height and width of the training samples
     options: dict[str, Any]  # of the training run, with every default filled in
     training: dict[str, Any] | None = None  # what resuming needs; last.pt alone has it
+    rig: dict[str, Any] | None = None  # a copy of the one that it was trained through
 
     @property
     def card(self) -> ModelCard:
@@ -34,7 +37,11 @@ class Checkpoint:
         tiles = stored_tiling(options)
         imgsz = (tiles.tile, tiles.tile) if tiles.tile else options["imgsz"]
         dropout = options.get("modality_dropout", 0.0) if len(built.modalities) > 1 else 0.0
-        return ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles, dropout)
+        card = ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles, dropout)
+        if self.rig is None:
+            return card
+        rig = parse_rig(self.rig, "the checkpoint's rig")
+        return RiggedCard(**vars(card), rig=rig, data=Path(options["data"]), rig_from_yaml=not options["align"])
 
     def build(self) -> Detector:
         with torch.random.fork_rng(devices=[]):  # loading a model leaves the caller's random numbers alone
@@ -69,6 +76,7 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
     require_readable(path, content, FORMAT_VERSION)
     try:
         content["architecture"] = Architecture(**content["architecture"])
+        content.setdefault("rig", None)  # older files have none
         return Checkpoint(**{entry.name: content[entry.name] for entry in fields(Checkpoint)})
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is an incomplete checkpoint: {error}") from error

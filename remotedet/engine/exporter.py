@@ -18,6 +18,7 @@ from remotedet.engine.inference import read_pair
 from remotedet.engine.network_pass import prepare_frame, prepare_tile
 from remotedet.engine.run_folder import replacing
 from remotedet.engine.runtime import ModelCard
+from remotedet.engine.trained_rig import with_settled_rig
 from remotedet.engine.validator import LabelledSplit, load_labelled_split, match_classes, validate
 from remotedet.errors import UserError
 from remotedet.export import openvino_model
@@ -38,7 +39,7 @@ def export(checkpoint: Checkpoint, path: Path, options: ExportOptions, spec: Dat
         openvino_model.require("nncf" if options.int8 else "openvino")
     network, threads = DecodedNetwork(checkpoint.build()), torch.get_num_threads()
     metadata = _describe(checkpoint, network.detector.stride, options)
-    splits = spec and _int8_splits(spec, metadata.card)
+    splits = spec and _int8_splits(with_settled_rig(spec, None, checkpoint.card), metadata.card)
     LOGGER.info(f"Exporting {path} ...")
     content = trace_network(network, metadata).SerializeToString()
     if options.format == "onnx":
@@ -62,7 +63,8 @@ def export(checkpoint: Checkpoint, path: Path, options: ExportOptions, spec: Dat
 
 
 def _describe(checkpoint: Checkpoint, stride: int, options: ExportOptions) -> Metadata:
-    card = replace(checkpoint.card, imgsz=options.imgsz or checkpoint.card.imgsz)
+    card = replace(checkpoint, rig=None).card  # an export knows nothing of the data that it was trained on
+    card = replace(card, imgsz=options.imgsz or card.imgsz)
     if card.tiles.tile and (side := min(card.imgsz)) != card.tiles.tile:
         # Other tiles at the same zoom, so that objects keep the size that they had in training.
         card = replace(card, tiles=replace(card.tiles, tile=side, overlap=None))
@@ -100,8 +102,9 @@ def _to_int8(model: Any, metadata: Metadata, train: LabelledSplit, scored: Label
 def _calibration_inputs(split: LabelledSplit, runtime: ExportRuntime) -> list[Inputs]:
     card, tiling, random, inputs = runtime.card, runtime.tiling(ValOptions()), np.random.default_rng(0), []
     samples = [split.samples[index] for index in random.permutation(len(split.samples))[:CALIBRATION_PAIRS]]
+    bound = None if tiling else card.imgsz
     for sample in samples:
-        frame = read_pair(runtime, split.spec.border, dict(sample.files))
+        frame = read_pair(runtime, split.spec.border, dict(sample.files), rig=split.spec.rig, imgsz=bound)
         if not isinstance(frame, Frame):
             LOGGER.warning(f"{frame} Calibration skips it.")
             continue

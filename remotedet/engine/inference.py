@@ -11,11 +11,13 @@ import numpy as np
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.lost_sensor import lose_sensor
+from remotedet.data.rig import Rig, load_rig
 from remotedet.data.tiling import Tile, Tiling
 from remotedet.engine.loading import load_batches
 from remotedet.engine.network_pass import Prepared, prepare_frame, run_network, since, suppress
 from remotedet.engine.runtime import Runtime
 from remotedet.engine.tiled import detect_tiled
+from remotedet.engine.trained_rig import refuse_forgotten_rig
 from remotedet.options import DetectOptions
 
 SCENE_READERS = 2  # a decoded scene can take a gigabyte
@@ -34,12 +36,21 @@ class Detections:
     milliseconds: dict[str, float]
 
 
-def read_pair(runtime: Runtime, border: int, pair: Pair, drop: str | None = None) -> Frame | UnreadableImageError:
+def read_pair(
+    runtime: Runtime,
+    border: int,
+    pair: Pair,
+    drop: str | None = None,
+    rig: Rig | None = None,
+    imgsz: tuple[int, int] | None = None,
+) -> Frame | UnreadableImageError:
     """`border` takes the place of the model's own. The sensor that `drop` names is treated as lost."""
     try:
-        frame = read_frame(pair, border or runtime.card.border)
+        frame = read_frame(pair, border or runtime.card.border, rig, imgsz).only(runtime.card.modalities)
     except UnreadableImageError as error:
         return error
+    if rig is None:
+        refuse_forgotten_rig(runtime.card, frame.originals)
     if drop in pair:
         lose_sensor(frame.pixels, str(drop))
     return frame
@@ -52,12 +63,14 @@ def detect(
     border: int = 0,
     classes: Sequence[int] | None = None,
     drop: str | None = None,
+    rig: Rig | None = None,
 ) -> Iterator[Detections | UnreadableImageError]:
-    """One outcome a pair, in order. The options are checked at once."""
-    read = partial(read_pair, runtime, border, drop=drop)
+    """One outcome a pair, in order. The options are checked at once. `rig` takes the place of their `align`."""
+    read = partial(read_pair, runtime, border, drop=drop, rig=rig or load_rig(options.align))
     if tiling := runtime.tiling(options):
         return _detect_scenes(runtime, read, pairs, tiling, options, classes)
-    return _detect_frames(runtime, read, pairs, runtime.image_bound(options.imgsz), options, classes)
+    imgsz = runtime.image_bound(options.imgsz)
+    return _detect_frames(runtime, partial(read, imgsz=imgsz), pairs, imgsz, options, classes)
 
 
 def _detect_frames(
@@ -110,5 +123,7 @@ def _detect_scenes(
 
 
 def _as_detections(frame: Frame, rows: np.ndarray, milliseconds: dict[str, float]) -> Detections:
-    rows[:, :2] += frame.offset
+    rows[:, :2] += frame.origin
+    if frame.view:
+        rows = rows[frame.view.holds(rows[:, :2])]
     return Detections(frame, rows[:, :5], rows[:, 5], rows[:, 6].astype(np.int64), milliseconds)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from remotedet.data.frames import Frame
-from remotedet.data.letterbox import fit, pad, resize
+from remotedet.data.letterbox import pad, resize
 from remotedet.data.lost_sensor import with_all_sensors
 from remotedet.data.tiling import Tile, Tiling
 from remotedet.engine.runtime import Runtime
@@ -29,7 +29,7 @@ class Prepared:
 
 def prepare_frame(runtime: Runtime, imgsz: tuple[int, int], frame: Frame) -> Prepared:
     started = time.perf_counter()
-    pixels, gains = fit(frame.pixels, imgsz)
+    pixels, gains = frame.fitted(imgsz)
     return Prepared(_as_input(runtime, pixels), gains, frame.size, {"preprocess": since(started)})
 
 

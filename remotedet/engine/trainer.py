@@ -162,4 +162,5 @@ class Trainer:
         learner, data = self.learner, self.training_set
         learner.require_finite_weights()  # so that diverged ones never take the place of good ones
         weights, options = learner.average.ema.state_dict(), asdict(self.options)
-        return Checkpoint(learner.model.architecture, weights, data.border, data.canvas[::-1], options, training)
+        rig = data.rig.content() if data.rig else None
+        return Checkpoint(learner.model.architecture, weights, data.border, data.canvas[::-1], options, training, rig)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import yaml
 
+from remotedet.data.rig import RESIZE, load_rig
 from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint
@@ -15,6 +16,7 @@ from remotedet.engine.hardware import Hardware, select_hardware
 from remotedet.engine.pretrained import start_weights
 from remotedet.engine.run_folder import create_run_folder, project_folder
 from remotedet.engine.team import Team
+from remotedet.engine.trained_rig import RiggedCard, with_settled_rig
 from remotedet.engine.trainer import Trainer
 from remotedet.engine.validator import LabelledSplit, load_labelled_split
 from remotedet.errors import UserError
@@ -27,7 +29,7 @@ from remotedet.yaml_file import find_yaml, read_yaml, shipped_folder
 
 MACHINE_OPTIONS = {"device", "threads", "workers", "scan", "verbose"}
 # What may differ when a run is resumed: where it runs and where its data now lies.
-RESUMABLE_CHANGES = MACHINE_OPTIONS | {"resume", "data", "path", "cache", "amp", "plots"}
+RESUMABLE_CHANGES = MACHINE_OPTIONS | {"resume", "data", "path", "align", "cache", "amp", "plots"}
 # What belongs to one run, and is not handed on to a run that starts from its checkpoint.
 NOT_INHERITED = MACHINE_OPTIONS | {"project", "name", "pretrained", "resume"}
 
@@ -42,6 +44,8 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     spec = load_data_spec(options.data, options.path)
     if isinstance(model, ModelFile) or _names_other_data(chosen, model.options):
         options = replace(options, **spec.recipe | chosen)
+    earlier = model.card if isinstance(model, Checkpoint) and model.rig else None
+    spec = with_settled_rig(spec, chosen.get("align", None if earlier else options.align), earlier)
     hardware = select_hardware(options)
     modalities, fusion = options.modalities or spec.modalities("train"), options.fusion or "cfm"
     if isinstance(model, ModelFile):
@@ -68,7 +72,7 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     detector.head.fit(torch.from_numpy(training_set.box_sides()))
     _require_agreement(detector, training_set, options, hardware, team)
 
-    folder = team.from_first(partial(_new_folder, options, model_name))
+    folder = team.from_first(partial(_new_folder, options, model_name, training_set))
     _announce(detector, training_set, hardware, folder, team)
     return Trainer(detector, training_set, val_split, options, hardware, folder, team)
 
@@ -92,7 +96,13 @@ def resumed_run(last: Path, checkpoint: Checkpoint, given: dict[str, Any], team:
         stored.pop("device", None)  # the ranks say how many GPUs there are now
     options = replace(TrainOptions(**stored | changes), resume=None)
     hardware = select_hardware(options)
-    spec = load_data_spec(str(options.data), options.path)
+    rig = card.rig if isinstance(card := checkpoint.card, RiggedCard) else None
+    if "align" in changes and load_rig(options.align) != rig:
+        raise UserError(
+            f"align={options.align} is not the rig of the run being resumed, which {last} holds. Leave align= out, "
+            f"or start a new run with model={last}."
+        )
+    spec = replace(load_data_spec(str(options.data), options.path), align=rig)
     options = _with_data(options, spec)
     detector = checkpoint.build()
     training_set, val_split = _read_data(spec, detector, options, team)
@@ -102,7 +112,7 @@ def resumed_run(last: Path, checkpoint: Checkpoint, given: dict[str, Any], team:
             f"training on. To train on them, start a new run with model={last}."
         )
     _require_agreement(detector, training_set, options, hardware, team)
-    folder = team.from_first(partial(_resumed_folder, options, last))
+    folder = team.from_first(partial(_resumed_folder, options, last, training_set))
     trainer = Trainer(detector, training_set, val_split, options, hardware, folder, team)
     trainer.restore(checkpoint, state)
     _announce(detector, training_set, hardware, folder, team)
@@ -128,7 +138,7 @@ def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]
     stored = parse_values(TrainOptions, checkpoint.options)
     dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
     if _names_other_data(chosen, stored):
-        dropped |= {"path", "modalities", "gt", "tile", "overlap", "tile_scales"}
+        dropped |= {"path", "align", "modalities", "gt", "tile", "overlap", "tile_scales"}
     return {name: value for name, value in stored.items() if name not in dropped}
 
 
@@ -140,21 +150,25 @@ def _with_data(options: TrainOptions, spec: DataSpec) -> TrainOptions:
     """Absolute paths, so that val and resume find the data from any folder."""
     # A shipped YAML does not say where its data is: that depends on the working directory.
     shipped = spec.file.absolute().parent == shipped_folder("remotedet.data_yaml")
+    if options.align and options.align.lower() != RESIZE:
+        options = replace(options, align=str(Path(options.align).absolute()))
     return replace(options, data=str(spec.file.absolute()), path=str(spec.root) if shipped or options.path else None)
 
 
-def _new_folder(options: TrainOptions, model_name: str) -> Path:
+def _new_folder(options: TrainOptions, model_name: str, training_set: TrainingSet) -> Path:
     folder = create_run_folder("train", options)
     (folder / "weights").mkdir()
     arguments = yaml.safe_dump({"model": model_name, **asdict(options)}, sort_keys=False, allow_unicode=True)
     (folder / "args.yaml").write_text(arguments, encoding="utf-8")
+    if training_set.rig and training_set.rig.homography:
+        training_set.rig.save(folder / "rig.yaml")
     return folder
 
 
-def _resumed_folder(options: TrainOptions, last: Path) -> Path:
+def _resumed_folder(options: TrainOptions, last: Path, training_set: TrainingSet) -> Path:
     run = last.absolute().parents[1] if last.absolute().match("weights/last.pt") else None
     # A checkpoint copied out of its run must not write over the files around it.
-    return run if run and (run / "args.yaml").is_file() else _new_folder(options, str(last))
+    return run if run and (run / "args.yaml").is_file() else _new_folder(options, str(last), training_set)
 
 
 def _require_agreement(
@@ -166,6 +180,7 @@ def _require_agreement(
     facts = {
         "the model": detector.architecture,
         "the training data": (len(training_set), training_set.label_checksum, training_set.canvas),
+        "the rig": training_set.rig and training_set.rig.content(),
         "the kind of device": hardware.device.type,
         "the use of fp16 (amp=False turns it off)": hardware.fp16,
     }
@@ -177,10 +192,10 @@ def _read_data(
 ) -> tuple[TrainingSet, LabelledSplit | None]:
     modalities, gt = detector.architecture.modalities, str(options.gt)
     train = load_labelled_split(spec, "train", modalities, gt)
-    val = load_labelled_split(spec, "val", modalities, gt) if "val" in spec.splits and team.first else None
+    val = load_labelled_split(train.spec, "val", modalities, gt) if "val" in spec.splits and team.first else None
     if val is None:
         LOGGER.info(f"{spec.file} has no val split, so best.pt will be the last epoch.")
-    return TrainingSet(train.samples, modalities, spec.border, detector.stride, options), val
+    return TrainingSet(train.samples, modalities, spec.border, detector.stride, options, train.spec.rig), val
 
 
 def _announce(detector: Detector, training_set: TrainingSet, hardware: Hardware, folder: Path, team: Team) -> None:

@@ -18,6 +18,7 @@ from remotedet.engine.progress import progress_bar
 from remotedet.engine.run_folder import create_run_folder
 from remotedet.engine.runtime import ModelCard, Runtime
 from remotedet.engine.tables import DotaFiles
+from remotedet.engine.trained_rig import with_settled_rig
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.metrics import Scorer, Scores
@@ -34,6 +35,7 @@ class LabelledSplit:
 
 
 def load_labelled_split(spec: DataSpec, name: str, modalities: tuple[str, ...], gt: str) -> LabelledSplit:
+    spec = spec.with_align(spec.rig)  # read once, since its file may move while a run goes on
     samples = load_split(spec, name, modalities, gt)
     if not any(len(sample.labels.classes) for sample in samples):
         raise UserError(f"The '{name}' split of {spec.file} has no object of the classes {list(spec.names)}.")
@@ -53,6 +55,9 @@ def match_classes(model_names: Sequence[str], spec: DataSpec) -> dict[int, int]:
 
 def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Scores | None:
     """The val verb. A split with no labels has no scores."""
+    spec = with_settled_rig(spec, options.align, runtime.card)
+    if rig := spec.rig:
+        LOGGER.info(f"Registering the cameras by {rig.name}.")
     options, modalities = _with_recipe_tiles(runtime, spec, options), _modalities_read(runtime.card, spec, options)
     if tiling := runtime.tiling(options):
         LOGGER.info(f"Detecting with {tiling}, and merging each scene's tiles.")
@@ -109,7 +114,7 @@ def _detect_as_data(
     renumbered = np.array([shared.get(index, -1) for index in range(len(runtime.card.names))])
     return (
         replace(found, classes=renumbered[found.classes]) if isinstance(found, Detections) else found
-        for found in detect(runtime, pairs, options, spec.border, list(shared), options.drop)
+        for found in detect(runtime, pairs, options, spec.border, list(shared), options.drop, spec.rig)
     )
 
 
@@ -136,6 +141,7 @@ def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder
             "split": split.name,
             "gt": label_set(spec, split.name, split.gt),
             "drop": options.drop,
+            "align": spec.rig and spec.rig.name,
             "images": len(split.samples),
             "unreadable": unreadable,
             "imgsz": (tiling.side,) * 2 if tiling else runtime.image_bound(options.imgsz),
