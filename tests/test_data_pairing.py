@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -102,7 +104,7 @@ def test_arrays_pair_by_position():
         ("nowhere", "no such file"),
         ("a/*.png", "no images found"),
         ("deep", "Subfolders"),
-        ("clip.mp4", "video is not supported"),
+        ("clip.mp4", "clip.mp4.* video"),
         ("", "is empty"),
         (0, "not int"),
         ([np.zeros((4, 4), np.uint8)] * 2, "all files or all arrays"),
@@ -112,3 +114,36 @@ def test_bad_sources(touch, source, message):
     touch("a/x.jpg", "deep/er/x.jpg", "clip.mp4")
     with pytest.raises(UserError, match=message):
         paired(rgb="a", tir=source)
+
+
+def dji(time, number, camera, waypoint=""):
+    return f"DJI_20230101{time}_{number:04}_{camera}{waypoint}.JPG"
+
+
+@pytest.mark.parametrize("camera", "WVZ")
+@pytest.mark.parametrize("waypoint", ["", "_point1", "_航点1", "_roof thermal", "_tower_w"])
+def test_dji_shots_pair_by_sequence_number(touch, camera, waypoint):
+    # Shots 1 and 2 are closer in time to each other than to their partners, and the second flight starts again at 1.
+    shots = [("120000", "120002", 1), ("120002", "120001", 2), ("125959", "130000", 3), ("130500", "130501", 1)]
+    pairs = [(dji(seen, number, camera, waypoint), dji(felt, number, "T", waypoint)) for seen, felt, number in shots]
+    lone = [dji("120010", 4, camera, waypoint), dji("130510", 4, "T", waypoint)]
+    touch(*(f"card/{name}" for pair in [*pairs, lone] for name in pair))
+    assert paired(rgb="card", tir="card") == (pairs, lone)
+    assert paired(tir="card") == ([(name,) for name in sorted(pair[1] for pair in [*pairs, lone])], lone[:1])
+
+
+@pytest.mark.parametrize("second_flight", ["my [card]/a", "my [card]/b"])
+@pytest.mark.parametrize("waypoint", ["", "_Waypoint1", "_Zone"])
+def test_the_user_chooses_between_wide_and_zoom(touch, waypoint, second_flight):
+    first = {camera: dji(f"12000{lag}", 1, camera) for lag, camera in enumerate("WZT")}
+    second = {camera: dji(f"13000{lag}", 1, camera, waypoint) for lag, camera in enumerate("WZT")}
+    touch(*(f"my [card]/a/{name}" for name in first.values()), *(f"{second_flight}/{name}" for name in second.values()))
+    with pytest.raises(UserError, match="Choose one camera") as caught:
+        paired(rgb="my [card]/*/*", tir="my [card]/*/*")
+    for camera, glob in zip("WZ", re.findall('rgb="(.*?)"', str(caught.value)), strict=True):
+        assert paired(rgb=glob, tir="my [card]/*/*") == ([(shot[camera], shot["T"]) for shot in (first, second)], [])
+
+
+def test_dji_names_with_no_real_time_pair_as_any_others(touch):
+    touch(f"a/{dji('999999', 1, 'W')}", f"a/{dji('999999', 1, 'T')}")
+    assert paired(rgb="a", tir="a") == ([(dji("999999", 1, "W"), dji("999999", 1, "T"))], [])
