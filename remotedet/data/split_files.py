@@ -24,8 +24,12 @@ class LabelFiles(NamedTuple):
     folders: list[Path]
 
 
+def is_there(source: Path) -> bool:
+    return (glob_root(source) if is_glob(source) else source).exists()
+
+
 def require_folders(spec: DataSpec, split: str, needed: Iterable[Path]) -> None:
-    missing = [path for path in needed if not (glob_root(path) if is_glob(path) else path).exists()]
+    missing = [path for path in needed if not is_there(path)]
     if not missing:
         return
     layout = spec.split(split)
