@@ -5,7 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from remotedet.errors import UserError
+from remotedet.data.false_colour import palette_levels
 
 WINDOW: dict[str, float] = {
     "tail": 0.0005,  # share of the pixels that saturates at each end
@@ -40,17 +40,21 @@ def colour_spread(picture: np.ndarray) -> np.ndarray:
 
 
 def intensity(picture: np.ndarray, name: str) -> np.ndarray:
-    """One channel at the picture's own bit depth."""
+    """One channel at the picture's own bit depth; 8 bits from a false-colour palette."""
     if picture.ndim == 2:
         return picture
     spread = colour_spread(picture)
     # Either a tint over much of the frame, or strong colour on its few hottest objects. JPEG noise is neither.
     if np.count_nonzero(spread > 16) > 0.05 * spread.size or np.count_nonzero(spread > 64) > 0.001 * spread.size:
-        raise UserError(
-            f"{name}: this thermal image is in colour, and brightness does not follow temperature in most palettes. "
-            "Export it as white-hot grey with no overlay, or check that rgb and tir are not swapped."
-        )
+        return palette_levels(_as_8_bit_colour(picture), name)
     return cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY) if picture.dtype in _TABULATED else picture[..., 1].copy()
+
+
+def _as_8_bit_colour(picture: np.ndarray) -> np.ndarray:
+    if picture.dtype == np.uint8:
+        return picture if picture.shape[2] == 3 else cv2.cvtColor(picture, cv2.COLOR_BGRA2BGR)
+    brightest = np.nanmax(picture[..., :3])
+    return apply_window(picture[..., :3], (0, next((white for white in (1, 255) if brightest <= white), 65535)))
 
 
 def contrast_window(scene: np.ndarray) -> tuple[float, float]:
