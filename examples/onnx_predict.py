@@ -1,6 +1,7 @@
 """Run an export with only onnxruntime, numpy and OpenCV: `python onnx_predict.py best.onnx rgb=a.jpg tir=a_ir.png`.
 
-Give it registered frames with no no-data fill. It prints class, confidence, cx, cy, w, h, degrees.
+Give it registered frames with no black or white fill, and thermal that is not in false colour.
+It prints class, confidence, cx, cy, w, h, degrees.
 """
 
 import json
@@ -23,11 +24,27 @@ def has_white_band(image, border):
     )
 
 
-def stretch_thermal(levels, window):
-    ordered, tail = np.sort(levels, None), int(window["tail"] * levels.size)
+def read_thermal(path):
+    image = cv2.imread(path, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    if image.ndim == 3 and np.mean(np.ptp(image, axis=2) > 0.06 * np.nanmax(image)) > 0.05:
+        sys.exit(f"{path} is in colour. `remotedet predict` reads false-colour palettes; this example does not.")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if image.ndim == 3 else image
+
+
+def stretch_thermal(levels, about):
+    window, readings = about["thermal_window"], levels.ravel()
+    floors, lowest, highest = [], -np.inf, np.inf
+    if levels.dtype in (np.uint8, np.uint16):
+        lowest, highest = 0, np.iinfo(levels.dtype).max
+    else:
+        rules, levels = about["float_window"], levels.astype(float)
+        levels[~(np.abs(levels) < rules["no_data_from"])] = -np.inf
+        readings = levels[np.isfinite(levels) & (levels != 0) & ~np.isin(np.trunc(levels), rules["no_data_marks"])]
+        floors = rules["min_spans"]
+    ordered, tail = np.sort(readings) if readings.size else [0], int(window["tail"] * readings.size)
     low, high = float(ordered[tail]), float(ordered[-1 - tail])
-    span = max(high - low, window["min_span"])
-    start = np.clip((low + high - span) / 2, 0, np.iinfo(levels.dtype).max - span)
+    span = max(high - low, next((floor for limit, floor in floors if max(-low, high) <= limit), window["min_span"]))
+    start = np.clip((low + high - span) / 2, lowest, highest - span)
     return ((levels - start) * (255 / span)).clip(0, 255).round().astype(np.uint8)
 
 
@@ -46,15 +63,15 @@ def main(model, *sources):
     session = onnxruntime.InferenceSession(model)
     about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     paths = dict(source.split("=", 1) for source in sources)
-    flags = {"rgb": cv2.IMREAD_COLOR_RGB, "tir": cv2.IMREAD_ANYDEPTH}
-    images = {modality: cv2.imread(paths[modality], flags[modality]) for modality in about["modalities"]}
+    readers = {"rgb": lambda path: cv2.imread(path, cv2.IMREAD_COLOR_RGB), "tir": read_thermal}
+    images = {modality: readers[modality](paths[modality]) for modality in about["modalities"]}
     if len({image.shape[:2] for image in images.values()}) > 1:
         sys.exit("The two images must be of one size.")
     border = about["border"] * all(has_white_band(image, about["border"]) for image in images.values())
     inputs = {}
     for modality, image in images.items():
         image = image[border : image.shape[0] - border, border : image.shape[1] - border]
-        image = stretch_thermal(image, about["thermal_window"]) if modality == "tir" else image
+        image = stretch_thermal(image, about) if modality == "tir" else image
         inputs[modality], gain = prepare(image, about)
     rows = session.run(None, inputs)[0][0]  # cx, cy, w, h, radians, then a score for each class
     for number, name in enumerate(about["names"]):

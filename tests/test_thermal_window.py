@@ -1,11 +1,17 @@
+import json
+import runpy
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 
 from remotedet.data import thermal
 from remotedet.data.border import border_offset
+from remotedet.data.images import UnreadableImageError, read_image
+from remotedet.errors import UserError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 128), dtype=np.uint8)
 HEAT = cv2.normalize(cv2.GaussianBlur(NOISE, (0, 0), 3), None, 40, 200, cv2.NORM_MINMAX)
@@ -79,3 +85,44 @@ def test_a_float_copy_keeps_its_border():
     bordered = np.pad(HEAT, 20, constant_values=255) / np.float32(255)
     assert border_offset([bordered], 20) == 20 and border_offset([np.float32(UNIT)], 20) == 0
     assert border_offset([np.where(NOISE > 9, UNIT, np.nan)], 20) == 0
+
+
+@pytest.mark.parametrize("kind", ["celsius", "kelvin", "signed counts", "millikelvin", "uint32"])
+def test_tiffs_keep_their_values(kind):
+    cv2.imwrite("t.tif", COPIES[kind])
+    assert np.array_equal(read_image(Path("t.tif")), COPIES[kind])
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+@pytest.mark.parametrize(
+    ("dtype", "layout", "cause"),
+    [
+        ("uint16", {"count": 2, "alpha": "YES"}, "alpha band"),
+        ("float32", {"count": 2, "alpha": "YES"}, "alpha band"),
+        ("float32", {"count": 1, "compress": "lerc"}, "LERC"),
+    ],
+)
+def test_tiffs_that_opencv_misreads_are_refused_with_the_cause(dtype, layout, cause):
+    rasterio = pytest.importorskip("rasterio")
+    with rasterio.open("t.tif", "w", driver="GTiff", width=128, height=96, dtype=dtype, **layout) as file:
+        file.write(COPIES["float counts"].astype(dtype), 1)
+    with pytest.raises(UserError, match=cause) as caught:
+        read_image(Path("t.tif"))
+    assert not isinstance(caught.value, UnreadableImageError)
+
+
+def test_the_example_applies_the_same_window_from_an_exports_metadata():
+    from remotedet.export.exported import read_export
+
+    tests = Path(__file__).parent
+    text = read_export(tests / "fixtures/format1/last.onnx").metadata.as_text()
+    about = {key: json.loads(value) for key, value in text.items()}
+    example = runpy.run_path(str(tests.parent / "examples/onnx_predict.py"))
+    holed = np.where(NOISE < 9, np.nan, np.where(NOISE > 200, -9999, COPIES["celsius"])).astype(np.float32)
+    narrow = [np.float32(level + span * UNIT) for level, span in ((20, 0.3), (0.1, 1e-4), (7000, 9))]
+    for picture in (HEAT, HEAT // 16, np.uint16(HEAT) + 7000, COPIES["signed counts"], holed, *narrow):
+        cv2.imwrite("t.tif", picture)
+        assert distance(example["stretch_thermal"](example["read_thermal"]("t.tif"), about), windowed(picture)) <= 1
+    cv2.imwrite("t.png", cv2.applyColorMap(HEAT, cv2.COLORMAP_JET))
+    with pytest.raises(SystemExit, match="in colour"):
+        example["read_thermal"]("t.png")

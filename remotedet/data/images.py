@@ -30,6 +30,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, KeyError, TypeError, EOFError, Over
 _JPEG_END = b"\xff\xd9"
 _TIFF_OVERVIEW_OR_MASK = 0b101
 _TIFF_MAX_DIRECTORIES = 64
+_TIFF_RARE_COMPRESSIONS = {34887: "LERC", 34925: "LZMA", 50000: "ZSTD", 50001: "WebP", 50002: "JPEG XL"}
 
 
 class UnreadableImageError(UserError):
@@ -42,6 +43,7 @@ class _Header:
     orientation: int = 1  # the EXIF turn that the decoder leaves undone
     jpeg_data_start: int | None = None
     unsupported: str = ""
+    rare_compression: str = ""  # one that OpenCV may be built without
 
 
 def read_size(path: Path) -> tuple[int, int]:
@@ -67,6 +69,8 @@ def read_image(path: Path) -> np.ndarray:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
         pixels = None
+    if pixels is None and header.rare_compression:
+        raise UserError(f"{path}: {header.rare_compression} compression is not supported. Save it with LZW or Deflate.")
     if pixels is None:
         raise UnreadableImageError(f"{path}: the image is truncated or damaged.")
     return _upright(pixels, header.orientation)
@@ -136,9 +140,14 @@ def _tiff_header(stream: BinaryIO) -> _Header:
     is_grey = tags.get(Tag.PhotometricInterpretation) in (0, 1)
     if bands - has_alpha not in ((1,) if is_grey else (1, 3)):
         return _Header(size, unsupported=f"{bands} bands are not supported. Save RGB and thermal as separate images.")
-    if bands > 1 and tags.get(Tag.PlanarConfiguration) == 2 and max(tags.get(Tag.BitsPerSample, (1,))) > 8:
+    is_deep = max(tags.get(Tag.BitsPerSample, (1,))) > 8
+    if bands == 2 and is_deep:  # OpenCV keeps only the top 8 bits
+        advice = "Save the first band alone, as `gdal_translate -b 1` does."
+        return _Header(size, unsupported=f"16-bit and float grey TIFFs with an alpha band are not supported. {advice}")
+    if bands > 1 and tags.get(Tag.PlanarConfiguration) == 2 and is_deep:
         return _Header(size, unsupported="16-bit TIFFs stored band by band are not supported. Save it interleaved.")
 
+    compression = _TIFF_RARE_COMPRESSIONS.get(tags.get(Tag.Compression, 1), "")
     for _ in range(_TIFF_MAX_DIRECTORIES):
         if not tags.next:
             break
@@ -148,4 +157,4 @@ def _tiff_header(stream: BinaryIO) -> _Header:
             break
         if not tags.get(Tag.NewSubfileType, 0) & _TIFF_OVERVIEW_OR_MASK:
             return _Header(size, unsupported="multi-page TIFFs are not supported. Save each page as its own image.")
-    return _Header(size)
+    return _Header(size, rare_compression=compression)

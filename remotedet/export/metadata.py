@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from remotedet.data.letterbox import PAD_VALUE
+from remotedet.data.thermal import FLOAT_WINDOW
 from remotedet.data.tiling import choose_tiling, stored_tiling
 from remotedet.engine.runtime import ModelCard
 from remotedet.engine.stamp import require_readable, stamp
@@ -15,6 +16,11 @@ from remotedet.options.tiling import TileOptions
 FORMAT_VERSION = 1
 LAYOUT = {
     "inputs": "float32 0-1; rgb (B, 3, H, W) in RGB order, tir (B, 1, H, W) through thermal_window",
+    "thermal": (
+        "leave out no-data; the window runs between the quantiles tail and 1 - tail, and is widened about its middle "
+        "to min_span, within the type's range for uint8 and uint16; for other types float_window gives the no-data, "
+        "and min_spans replaces min_span: the first [limit, span] whose limit is at least the window's magnitude"
+    ),
     "resize": "crop border if the frame shows it, fit within imgsz, pad right and bottom with pad_value",
     "lost_sensor": "if modality_dropout is above 0, either input may be pad_value / 255 all over",
     "output": "(B, N, 5 + classes) before NMS: cx, cy, w, h in input pixels, angle of w in radians clockwise, scores",
@@ -28,7 +34,7 @@ class Metadata:
     shape: tuple[int, int] | None  # height and width, unless they are free
 
     def as_text(self) -> dict[str, str]:
-        inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE}
+        inputs = {"stride": self.stride, "shape": self.shape, "pad_value": PAD_VALUE, "float_window": FLOAT_WINDOW}
         card = asdict(self.card)
         tiles = card.pop("tiles")
         if tiling := choose_tiling(self.card.tiles):  # spelt out for other readers
