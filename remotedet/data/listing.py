@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from remotedet.data.video_source import VIDEO_SUFFIXES
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".mpg", ".mpeg", ".ts", ".webm", ".wmv", ".seq", ".csq")
+_FLIR_SUFFIXES = (".seq", ".csq")
 _OTHER_IMAGE_SUFFIXES = (".gif", ".heic", ".heif", ".avif", ".jp2", ".dng", ".exr")
 
 
@@ -25,8 +26,10 @@ def glob_root(pattern: Path) -> Path:
 
 
 def refuse_other_media(path: Path) -> None:
-    if path.suffix.lower() in _VIDEO_SUFFIXES:
-        raise UserError(f"{path}: video is not supported. Save its frames as images first.")
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        raise UserError(f"{path} is a video, and images are needed here. predict and track take one by its own name.")
+    if path.suffix.lower() in _FLIR_SUFFIXES:
+        raise UserError(f"{path}: FLIR sequences are not supported. Export it as a video or as 16-bit TIFF frames.")
     if path.suffix.lower() in _OTHER_IMAGE_SUFFIXES:
         raise UserError(f"{path}: {path.suffix} images are not supported. Save it as JPEG, PNG or TIFF.")
 
@@ -59,7 +62,8 @@ def list_images(source: Path, recursive: bool = False) -> list[Path]:
     else:
         raise UserError(f"{source}: no such file or folder.")
     images = [file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES)]
-    others = [file for file in files if file.name.lower().endswith(_VIDEO_SUFFIXES + _OTHER_IMAGE_SUFFIXES)]
+    other_media = VIDEO_SUFFIXES + _FLIR_SUFFIXES + _OTHER_IMAGE_SUFFIXES
+    others = [file for file in files if file.name.lower().endswith(other_media)]
     if not images:
         if others:
             refuse_other_media(others[0])

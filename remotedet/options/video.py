@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
-from remotedet.options.parsers import count, option
+from remotedet.options.parsers import count, number, option
+
+DAY = 86_400
 
 
 @dataclass(frozen=True)
 class VideoOptions:
-    vid_stride: int = option(1, count, "use every this many frames of a video")
+    vid_stride: int = option(1, count, "use one in this many pairs of a video")
+    tir_delay: float = option(
+        0.0, number(float, -DAY, DAY), "seconds by which an event comes later in the thermal video than in the RGB one"
+    )

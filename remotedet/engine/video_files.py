@@ -1,0 +1,69 @@
+"""What predict and track write for each frame of a video, as it comes."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from remotedet.data.footage import Footage, Moment
+from remotedet.engine.counting import Tally
+from remotedet.engine.inference import Detections
+from remotedet.engine.pictures import side_by_side
+from remotedet.engine.run_folder import create_run_folder
+from remotedet.engine.tables import PredictionTable
+from remotedet.engine.video_writer import VideoWriter
+from remotedet.options import PredictOptions
+
+MAX_PANEL_SIDE = 1920  # two side by side are as wide as players decode
+COUNT_INTERVAL = 5  # seconds between saves of the counts, which is what a kill can lose of them
+
+
+class FrameTable(PredictionTable):
+    """The usual columns, then `frame`, `time` and, from track, `track_id`."""
+
+    def __init__(self, path: Path, names: Sequence[str], tracked: bool) -> None:
+        self._endings: list[list] = [["frame", "time", *["track_id"] * tracked]]
+        super().__init__(path, names)
+
+    def add_frame(self, moment: Moment, found: Detections, ids: np.ndarray | None) -> None:
+        when = [moment.frame, round(moment.time, 3)]
+        self._endings = [when] * len(found.boxes) if ids is None else [[*when, number] for number in ids.tolist()]
+        self.add(moment.image, found)
+
+    def _append(self, rows: list[list]) -> None:
+        super()._append([row + ending for row, ending in zip(rows, self._endings, strict=True)])
+
+
+class VideoFiles:
+    def __init__(self, names: Sequence[str], footage: Footage, options: PredictOptions, tally: Tally | None) -> None:
+        self._names, self._tally, self._counted_at = names, tally, time.monotonic()
+        self.folder = create_run_folder("track" if tally else "predict", options)
+        self._table = FrameTable(self.folder / "predictions.csv", names, tally is not None)
+        self._video = VideoWriter(self.folder / f"{footage.stem}.mp4", footage.rate) if options.save else None
+
+    def add(self, moment: Moment, found: Detections, ids: np.ndarray | None) -> None:
+        self._table.add_frame(moment, found, ids)
+        if self._video:
+            self._video.add(self._picture(found, ids), moment.time)
+        if self._tally and time.monotonic() - self._counted_at > COUNT_INTERVAL:
+            self._tally.save(self.folder)
+            self._counted_at = time.monotonic()
+
+    def close(self) -> None:
+        try:
+            if self._tally:
+                self._tally.save(self.folder)
+        finally:
+            if self._video:
+                self._video.close()
+
+    def _picture(self, found: Detections, ids: np.ndarray | None) -> np.ndarray:
+        panels = list(found.frame.originals.values())
+        zoom = min(MAX_PANEL_SIDE / max(panels[0].shape[:2]), 1)
+        if zoom < 1:
+            panels = [cv2.resize(panel, None, fx=zoom, fy=zoom) for panel in panels]
+        details = [f"{confidence:.2f}" for confidence in found.confidences] if ids is None else [f"#{n}" for n in ids]
+        captions = [f"{self._names[kind]} {detail}" for kind, detail in zip(found.classes, details, strict=True)]
+        return side_by_side(panels, found.boxes * [zoom, zoom, zoom, zoom, 1], found.classes, captions)
