@@ -11,6 +11,7 @@ import numpy as np
 from remotedet.data import thermal
 from remotedet.data.border import border_offset, crop
 from remotedet.data.common_view import CommonView
+from remotedet.data.false_colour import identify
 from remotedet.data.homography import Size, size_of, warp
 from remotedet.data.images import MAX_PIXELS, read_image
 from remotedet.data.letterbox import fitted_size, resize
@@ -157,12 +158,15 @@ def _as_bgr(picture: np.ndarray, name: str) -> np.ndarray:
 
 def _refuse_swap(pictures: dict[str, np.ndarray], names: dict[str, str]) -> None:
     """A night photograph has too little colour to be refused alone, but far more than a grey partner."""
-    rgb = pictures["rgb"]
-    if rgb.ndim == 3 and rgb[::32, ::32, 0].tobytes() != rgb[::32, ::32, 2].tobytes():
+    rgb, tir = pictures["rgb"], pictures["tir"]
+    if tir.ndim == 2 or (rgb.ndim == 3 and rgb[::32, ::32, 0].tobytes() != rgb[::32, ::32, 2].tobytes()):
         return
-    is_blank = rgb.min() == rgb.max()
-    if not is_blank and thermal.colour_spread(pictures["tir"]).mean() > 1 and not thermal.colour_spread(rgb).any():
+    if rgb.min() == rgb.max() or thermal.colour_spread(tir).mean() <= 1 or thermal.colour_spread(rgb).any():
+        return
+    try:
+        identify(_as_bgr(tir, names["tir"]), names["tir"])
+    except UserError:
         raise UserError(
-            f"{names['rgb']} is grey and {names['tir']} is in colour, so rgb and tir look swapped. "
-            "If they are not, export the thermal image as white-hot grey."
-        )
+            f"{names['rgb']} is grey and {names['tir']} is in colour, in no known palette, so rgb and tir look "
+            "swapped. If they are not, export the thermal image as white-hot grey."
+        ) from None

@@ -8,6 +8,7 @@ import numpy as np
 from remotedet.data.homography import Size, size_of, warp
 
 NOISE_FLOOR = 0.3  # grey levels a pixel; weaker slopes count for little
+REACH = 0.15  # of the long side: the largest move that is scored
 _MARGIN = 0.012  # of the long side: how far the ringing around a band or a fill may reach
 
 
@@ -73,6 +74,15 @@ def spectrum(field: np.ndarray, size: Size) -> np.ndarray:
 def correlation(product: np.ndarray) -> np.ndarray:
     """From `spectrum(a) * spectrum(b).conj()`: at [y, x], how well `b` fits `a` once moved by (x, y). It wraps."""
     return cv2.idft(product[..., None].view(np.float32), flags=cv2.DFT_SCALE)[..., 0]
+
+
+def shift_scores(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """How well two fields of one size fit for each move of the second. No move is at the middle of the square."""
+    height, width = first.shape[:2]
+    reach = max(round(REACH * max(height, width)), 2)
+    padded = cv2.getOptimalDFTSize(width + 2 * reach), cv2.getOptimalDFTSize(height + 2 * reach)
+    scores = correlation(spectrum(first, padded) * spectrum(second, padded).conj())
+    return np.roll(scores, (reach, reach), (0, 1))[: 2 * reach + 1, : 2 * reach + 1]
 
 
 def summit(scores: np.ndarray, row: int, column: int) -> np.ndarray:

@@ -22,7 +22,7 @@ class RiggedCard(ModelCard):
 
 def with_settled_rig(spec: DataSpec, align: str | None, card: ModelCard | None) -> DataSpec:
     """`align=` comes first. On a model's own data, its copy of the rig stands in for the option or for a lost file."""
-    if align or not isinstance(card, RiggedCard) or card.data != spec.file:
+    if align or not isinstance(card, RiggedCard) or card.data.resolve() != spec.file.resolve():
         return spec.with_align(align)
     is_lost = isinstance(spec.align, str) and spec.align != RESIZE and not Path(spec.align).exists()
     return replace(spec, align=card.rig) if is_lost or not card.rig_from_yaml else spec

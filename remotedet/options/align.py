@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from remotedet.options.common import OutputOptions
-from remotedet.options.parsers import option, path, source
+from remotedet.options.parsers import number, option, path, source
 
 
 @dataclass(frozen=True)
@@ -16,3 +16,5 @@ class RigOptions:
 class AlignOptions(OutputOptions):
     rgb: Any = option(None, source, "RGB file, folder or glob")
     tir: Any = option(None, source, "thermal file, folder or glob")
+    pairs: int = option(8, number(int, 1, 32), "most pairs to use, taken evenly from all")
+    points: str | None = option(None, path, "file of matching points to fit instead: rgb_x rgb_y tir_x tir_y a row")
