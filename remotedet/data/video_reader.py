@@ -47,7 +47,8 @@ class VideoReader:
             if stream is None or stream.codec_context is None:
                 raise UserError(f"{self.name} holds no video that can be decoded.")
             self.rate = float(stream.average_rate or stream.guessed_rate or USUAL_RATE)
-            self._is_avi, self._seconds = self._container.format.name == "avi", self._stated_seconds()
+            self._is_avi = self._container.format.name == "avi"
+            self._seconds = self._stated_seconds()
             self.live = bool(url_scheme(source)) and not self._container.duration
             self.expected = stream.frames or round((self._seconds or self._whole_seconds()) * self.rate)
             stream.codec_context.thread_type = "SLICE" if self.live else "AUTO"  # frame threads hold frames back
