@@ -96,7 +96,8 @@ def test_drawn_photographs_are_no_palette():
 
 def test_real_photographs_are_no_palette(shared):
     files = [*sorted(shared.glob("data/msrs/val/rgb/*"))[::3], *shared.glob("data/dronevehicle/*/*img/*")]
-    assert len(files) == 34
+    files += [file for name in ("00016N", "00914N", "01262N") for file in shared.glob(f"data/msrs/*/rgb/{name}.jpg")]
+    assert len(files) == 37  # the last three, tinted blue, come nearest to lava
     for file in files:
         assert_no_palette(cv2.imread(str(file)))
 

@@ -14,7 +14,7 @@ _SHORTLIST, _SHORTLIST_SAMPLES = 5, 96
 _TOLERANCE = 20  # distance in RGB from a palette, in a flat area
 _BLEED = 0.35  # JPEG and video store colour coarsely, so this share of the contrast around a pixel is added to it
 _MIN_FIT = 0.8  # share of the samples within that distance; the rest may be overlays
-_MIN_LOOSE_FIT = 0.92  # for a camera's own variant of a palette
+_CLEAN_FIT = 0.92
 _TIGHT = 0.25  # mean error, in tolerances, of a picture that was made with exactly this palette
 _MIN_LEVELS = 32
 _DULL, _VIVID = 40, 96  # the largest channel less the smallest
@@ -114,7 +114,10 @@ def _nearest(points: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 
 def _is_convincing(fit: _Fit, samples: _Samples) -> bool:
-    """A dim or tinted photograph can lie along a straight stretch of a palette, but loosely, and takes no bend."""
+    """A dim or tinted photograph can lie along a straight stretch of a palette, but loosely, and takes no bend.
+
+    So two of three signs are needed: a tight fit, a bend that is followed, and few samples left over.
+    """
     near = fit.errors < 1
     colours, weights = samples.colours[near], samples.weights[near]
     if weights.sum() < _MIN_FIT:
@@ -126,8 +129,8 @@ def _is_convincing(fit: _Fit, samples: _Samples) -> bool:
     centred = colours - np.average(colours, 0, weights)
     across = np.linalg.eigh((centred.T * weights) @ centred)[1][:, :2]
     straight_error = np.average(np.linalg.norm(centred @ across, axis=1) / samples.tolerances[near], weights=weights)
-    is_variant = weights.sum() >= _MIN_LOOSE_FIT and error < straight_error / 2
-    return bool(saturation > _DULL and (error < _TIGHT or is_variant))
+    signs = (error < _TIGHT, error < straight_error / 2, weights.sum() >= _CLEAN_FIT)
+    return bool(saturation > _DULL and sum(signs) >= 2)
 
 
 def _is_rival(other: _Fit, best: _Fit, samples: _Samples) -> bool:

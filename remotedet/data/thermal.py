@@ -98,11 +98,11 @@ def _float_window(scene: np.ndarray) -> tuple[float, float]:
     values = scene[_is_reading(scene) & ~np.isin(np.trunc(scene), np.float32(FLOAT_WINDOW["no_data_marks"]))]
     if not values.size:
         return 0.0, 1.0
-    measured = values[~np.isin(values, np.float32([0, *_fills(scene, FLOAT_WINDOW["no_data_fills"])]))]
+    measured = values[~np.isin(values, np.array([0, *_fills(scene, FLOAT_WINDOW["no_data_fills"])], np.float32))]
     if measured.size and measured.min() < measured.max():
         values = measured
-    values.sort()  # vectorised, and so faster than a partition at two ranks
     tail = int(WINDOW["tail"] * values.size)
+    values.partition([tail, -1 - tail])
     low, high = float(values[tail]), float(values[-1 - tail])
     floors = (floor for limit, floor in FLOAT_WINDOW["min_spans"] if max(-low, high) <= limit)
     span = max(high - low, next(floors, WINDOW["min_span"]))
