@@ -6,14 +6,16 @@ import shapely
 from remotedet.data.spec import load_data_spec
 from remotedet.data.splits import load_split
 from remotedet.data.tiling import Tiling
+from remotedet.engine.tiled import TileMerger
 from remotedet.geometry import boxes_to_corners, merge_tiles, polygon_iou
 from remotedet.metrics import Scorer
+from remotedet.options import DetectOptions
 
 PAPER_SCALES = (0.5, 1.0, 1.5)
 LEFT, RIGHT = (0, 0, 512, 512, 1), (312, 0, 824, 512, 1)
 
 
-def as_if_detected(corners, classes, size, tiling, random, noise=0):
+def tile_rows(corners, classes, size, tiling, random, noise):
     """Each tile finds the smallest rectangle around what it shows of each object. Noise is in its own pixels."""
     polygons, rows = shapely.polygons(corners), []
     for tile in tiling.tiles(size):
@@ -23,7 +25,11 @@ def as_if_detected(corners, classes, size, tiling, random, noise=0):
             error = random.normal(0, noise / tile.scale, 5) / (1, 1, 1, 1, max(sides))
             box = np.array([*centre, *sides, np.radians(degrees)]) + error
             rows.append([*box[:2], *np.abs(box[2:4]), box[4], random.uniform(0.3, 1), classes[index], *tile])
-    rows = np.array(rows)
+    return np.array(rows)
+
+
+def as_if_detected(corners, classes, size, tiling, random, noise=0):
+    rows = tile_rows(corners, classes, size, tiling, random, noise)
     boxes, sources = merge_tiles(rows[:, :5], rows[:, 5], rows[:, 6], rows[:, 7:], size, 0.4)
     return boxes, rows[sources, 5], rows[sources, 6]
 
@@ -89,6 +95,22 @@ def test_a_piece_loses_to_a_credible_whole_twin(whole_confidence, whole_class, k
 def test_a_piece_does_not_lose_to_a_large_box_around_it():
     boxes = [(497, 100, 30, 20, 0), (550, 200, 350, 300, 0)]
     assert len(merge_tiles(boxes, [0.5, 0.9], [0, 0], [LEFT, RIGHT], (824, 512), 0.4)[0]) == 2
+
+
+@pytest.mark.parametrize("tiling", [Tiling(256, 64), Tiling(256, 0), Tiling(256, 64, PAPER_SCALES)], ids=str)
+def test_merging_row_by_row_equals_merging_at_once(tiling):
+    random, size = np.random.default_rng(2), (700, 2000)
+    truth = random.uniform((0, 0, 20, 8, -2), (*size, 60, 20, 2), (300, 5))
+    truth[:3, 2] = 500
+    rows = tile_rows(boxes_to_corners(truth), random.integers(2, size=300), size, tiling, random, 0.7)
+    boxes, sources = merge_tiles(rows[:, :5], rows[:, 5], rows[:, 6], rows[:, 7:], size, 0.4)
+    merger, parts = TileMerger(size, DetectOptions()), []
+    for tile in sorted(tiling.tiles(size), key=lambda tile: tile.top):
+        parts.append(merger.take(tile.top))
+        merger.add(tile, rows[(rows[:, 7:] == tile).all(1), :7] - [*tile[:2], 0, 0, 0, 0, 0], {})
+    assert sum(map(len, parts)) > 0.6 * len(boxes)
+    merged = np.concatenate([*parts, merger.take()])
+    np.testing.assert_allclose(merged[np.argsort(-merged[:, 5])], np.hstack([boxes, rows[sources, 5:7]]), atol=1e-3)
 
 
 def test_nothing_merges_to_nothing():

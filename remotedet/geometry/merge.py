@@ -61,6 +61,29 @@ def merge_tiles(
     return seen.boxes[kept], seen.sources[kept]
 
 
+def unsettled(boxes: np.ndarray, scales: np.ndarray, frontier: float) -> np.ndarray:
+    """The boxes whose merging must wait for the tiles still to come, none of which lies above `frontier`.
+
+    They are those near the frontier, and whatever touches one of them. The rest can be merged on their own.
+    """
+    bounds = upright_bounds(boxes_to_corners(boxes)) + np.outer(2 * SLACK / scales, (-1, -1, 1, 1))
+    waiting = bounds[:, 3] + boxes[:, 2] / 2 > frontier  # a later box may reach out of its tile
+    return ~_apart(build_grid(bounds), waiting)
+
+
+@kernel
+def _apart(grid: Grid, seeds: np.ndarray) -> np.ndarray:
+    apart, found, stack = ~seeds, np.empty(len(seeds), np.int64), np.empty(len(seeds), np.int64)
+    for seed in np.flatnonzero(seeds):
+        stack[0], depth = seed, 1
+        while depth:
+            depth -= 1
+            for other in found[: neighbours(grid, stack[depth], apart, found)]:
+                apart[other], stack[depth] = False, other
+                depth += 1
+    return apart
+
+
 def _seams_reached(seen: _Seen, bounds: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """For each side of each box's window, whether it is a seam that the box reaches, and where reaching begins."""
     slack = SLACK / seen.scales[:, None] + RELATIVE_SLACK * (bounds[:, 2:] - bounds[:, :2])
