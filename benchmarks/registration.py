@@ -76,13 +76,14 @@ def error(matrix, applied, own, size):
     return np.linalg.norm(project(matrix, moved[kept]) - project(own, grid[kept]), axis=1).mean()
 
 
-def recovery(title, groups, warps, keystone=0.0):
+def recovery(title, groups, warps, keystone=0.0, zooms=(1 / 1.5, 1.5)):
     random, size = np.random.default_rng(SEED), size_of(groups[0][0][0])
     rows = {name: [] for name in METHODS}
     for group in groups:
         own = ours(group)
         for _ in range(warps):
-            zoom, degrees, move = 1.5 ** random.uniform(-1, 1), random.uniform(-3, 3), random.uniform(-40, 40, 2)
+            zoom = np.exp(random.uniform(*np.log(zooms)))
+            degrees, move = random.uniform(-3, 3), random.uniform(-40, 40, 2)
             applied = about_centre(size, zoom, degrees, move, random.uniform(-keystone, keystone, 2))
             warped = [(rgb, warp(tir, applied, size, fill=0)) for rgb, tir in group]
             for name, method in METHODS.items():
@@ -144,6 +145,7 @@ def main():
     print("set | trials | method | against the warp | with the pairs' own offset taken out | failed | wrong | CPU time")
     recovery("DroneVehicle, 5 pairs", [drone], 10)
     recovery("DroneVehicle, 5 pairs, keystone", [drone], 5, keystone=1.5e-4)
+    recovery("DroneVehicle, 5 pairs, zoom 2 to 4", [drone], 4, zooms=(2, 4))
     recovery("DroneVehicle, 1 pair", [[pair] for pair in drone], 4)
     recovery("MSRS day, 4 pairs", fours, 1)
     recovery("MSRS day, 1 pair", [[pair] for pair in day], 1)

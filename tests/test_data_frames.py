@@ -138,11 +138,23 @@ def test_a_thumbnail_does_not_hide_an_interrupted_copy(tmp_path):
 def test_colour_is_never_read_as_heat():
     red_hot = cv2.cvtColor(HEAT, cv2.COLOR_GRAY2BGR)
     red_hot[40:48, 40:56] = (0, 0, 255)
-    for picture in (cv2.applyColorMap(HEAT, cv2.COLORMAP_INFERNO), cv2.applyColorMap(HEAT, cv2.COLORMAP_BONE), red_hot):
+    for picture in (COLOUR, red_hot):
         with pytest.raises(UserError, match="in colour"):
             thermal(picture)
     with pytest.raises(UserError, match="swapped"):
         read_frame({"rgb": HEAT, "tir": COLOUR // 8})
+
+
+def test_a_grey_camera_with_false_colour_thermal_is_no_swap():
+    frame = read_frame({"rgb": COLOUR[..., 0], "tir": cv2.applyColorMap(HEAT, cv2.COLORMAP_INFERNO)})
+    assert np.abs(frame.pixels[..., 3].astype(int) - thermal(HEAT)).mean() < 3
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.float32, np.float64])
+def test_thermal_may_be_signed_or_float(dtype):
+    frame = read_frame({"rgb": COLOUR, "tir": HEAT.astype(dtype) * 7 - 500})
+    assert np.abs(frame.pixels[..., 3].astype(int) - thermal(HEAT)).max() <= 1
+    assert frame.originals["tir"].dtype == np.uint8
 
 
 def test_chroma_noise_is_not_colour():
@@ -154,8 +166,9 @@ def test_chroma_noise_is_not_colour():
 @pytest.mark.parametrize(
     ("sources", "message"),
     [
-        ({"rgb": COLOUR, "tir": HEAT[:48]}, "is 128x96 but .* is 128x48.*registered to the same size"),
-        ({"tir": HEAT.astype(np.float32)}, "float32"),
+        ({"rgb": COLOUR, "tir": HEAT[:48]}, "is 128x96 but .* is 128x48.*remotedet align.*align=resize"),
+        ({"rgb": COLOUR.astype(np.float32)}, "float32 values are read only as thermal"),
+        ({"tir": HEAT > 100}, "bool"),
         ({"rgb": HEAT.astype(np.uint16)}, "only as thermal"),
         ({"rgb": COLOUR.transpose(2, 0, 1)}, "shape"),
         ({"rgb": COLOUR[None]}, "shape"),
@@ -172,7 +185,6 @@ def test_unsupported_files_are_refused_and_not_taken_for_damaged(tmp_path, monke
     picture.save(tmp_path / "multi-page.tif", save_all=True, append_images=[picture])
     picture.save(tmp_path / "animations.png", save_all=True, append_images=[picture.rotate(180)])
     picture.convert("RGBX").save(tmp_path / "4 bands.tif")
-    picture.convert("F").save(tmp_path / "float32.tif")
     picture.resize((200, 200)).save(tmp_path / "limit.png")
     (tmp_path / "video.mp4").write_bytes(b"....ftyp")
     monkeypatch.setattr(images, "MAX_PIXELS", 20_000)
@@ -205,7 +217,5 @@ def test_real_cameras(shared):
     for name in ("radiometric-16bit.tiff", "DJI_0001_R.JPG"):
         assert np.ptp(thermal(cameras / name)) == 255 and thermal(cameras / name).std() > 20
     assert read_frame({"rgb": cameras / "geotiff.tif"}).pixels.shape == (718, 791, 3)
-    with pytest.raises(UserError, match="in colour"):
-        thermal(cameras / "DJI_0003_T.JPG")
-    with pytest.raises(UserError, match="registered"):
+    with pytest.raises(UserError, match="remotedet align"):
         read_frame({"rgb": cameras / "DJI_0003_Z.JPG", "tir": cameras / "DJI_0003_T.JPG"})

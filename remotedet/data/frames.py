@@ -17,7 +17,7 @@ from remotedet.data.images import MAX_PIXELS, read_image
 from remotedet.data.letterbox import fitted_size, resize
 from remotedet.data.rig import Rig, require_related
 from remotedet.errors import UserError
-from remotedet.modalities import MODALITIES, channel_slices
+from remotedet.modalities import CHANNELS, MODALITIES, channel_slices
 
 Sources = Mapping[str, Path | np.ndarray]
 
@@ -46,7 +46,7 @@ class Frame:
 
     def only(self, modalities: Sequence[str]) -> "Frame":
         """For a model of one modality, where the other was read to settle the view."""
-        if len(modalities) > 1 or self.view is None:
+        if len(modalities) > 1 or self.pixels.shape[2] == CHANNELS[modalities[0]]:
             return self
         return replace(self, pixels=self.pixels[..., channel_slices(MODALITIES)[modalities[0]]].copy())
 
