@@ -87,7 +87,9 @@ def read_yaml(path: str | Path, *, as_text: bool = False) -> dict[Any, Any]:
         advice = next((f" {text}" for words, text in _ADVICE.items() if words in f"{error.problem}{context}"), "")
         raise UserError(f"{where}: not valid YAML: {error.problem}{context}.{advice}") from None
     except yaml.reader.ReaderError as error:
-        raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}). Save it as UTF-8.") from None
+        raise UserError(
+            f"{path}: not UTF-8 text ({error.reason} at position {error.position}). Save it as UTF-8."
+        ) from None
     except RecursionError:
         raise UserError(f"{path}: nested too deeply.") from None
     except UserError:

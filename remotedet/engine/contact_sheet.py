@@ -18,6 +18,7 @@ FRAMES = 12
 _PANEL_SIDE = 640
 _PANELS_A_ROW = 4
 _TITLE_HEIGHT, _GAP = 26, 8
+_FAR = 10_000  # pixels; a mistyped corner would overflow when drawn
 
 
 def draw_cell(spec: DataSpec, item: Inspection, gt: str | None) -> np.ndarray:
@@ -27,8 +28,8 @@ def draw_cell(spec: DataSpec, item: Inspection, gt: str | None) -> np.ndarray:
     for modality, channels in channel_slices(list(item.files)).items():
         panel, boxes, classes = pixels[..., channels][..., ::-1], np.empty((0, 5)), np.empty(0, int)
         if labels := _labels_for(item, modality, gt):
-            boxes = corners_to_boxes((labels.corners - frame.origin) * np.divide(size, frame.size))
-            classes = labels.classes
+            corners = (labels.corners - frame.origin) * np.divide(size, frame.size)
+            boxes, classes = corners_to_boxes(corners.clip(-_FAR, _FAR)), labels.classes
         # One caption for each class explains its colour, and leaves a car park visible.
         captioned = set(np.unique(classes, return_index=True)[1].tolist())
         captions = [spec.names[number] if index in captioned else "" for index, number in enumerate(classes)]

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from remotedet.data.free_memory import free_memory
 from remotedet.data.images import read_size
 from remotedet.errors import UserError
@@ -41,6 +43,8 @@ class ReadingPool:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], description: str) -> list[Result]:
         results: list[Result] = []
         start, due = time.monotonic(), float(_FIRST_REPORT)
+        # Once it has freed a block this large, glibc reuses each frame's memory instead of faulting it in anew.
+        np.empty(30_000_000, np.uint8)
         executor = ThreadPoolExecutor(self.threads)
         try:
             for result in executor.map(function, items):
