@@ -9,7 +9,7 @@ from remotedet.data.faults import OnFault, refuse
 from remotedet.data.labels.collector import text_lines
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.listing import IMAGE_SUFFIXES, glob_root, is_glob, list_folder, list_images, name_some
-from remotedet.data.pairing import exact_name, pair_files, scene_name
+from remotedet.data.pairing import exact_name, pair_files, same_shots, scene_name
 from remotedet.data.spec import DataSpec
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
@@ -110,17 +110,20 @@ def _images(spec: DataSpec, split: str, source: Path, on_fault: OnFault = refuse
 
 def _subset(files: dict[str, list[Path]], listing: Path, on_fault: OnFault) -> dict[str, list[Path]]:
     scenes = {file: scene_name(file.stem) for paths in files.values() for file in paths}
-    present, wanted = set(scenes.values()), set()
+    entries = {}
     for line, text in text_lines(listing):
         entry = PureWindowsPath(text)  # takes both kinds of slash
-        scene = scene_name(entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name)
-        if scene in present:
-            wanted.add(scene)
+        entries[line, text] = scene_name(entry.stem if entry.suffix.lower() in IMAGE_SUFFIXES else entry.name)
+    shots = same_shots([*scenes.values(), *entries.values()])
+    present, wanted = {shots[scene] for scene in scenes.values()}, set()
+    for (line, text), scene in entries.items():
+        if shots[scene] in present:
+            wanted.add(shots[scene])
         else:
             on_fault(f"{listing}, line {line}: no image of the split is named '{text}'.")
     if not wanted:
         raise UserError(f"{listing} lists no images.")
-    return {modality: [file for file in paths if scenes[file] in wanted] for modality, paths in files.items()}
+    return {modality: [file for file in paths if shots[scenes[file]] in wanted] for modality, paths in files.items()}
 
 
 def has_labels(spec: DataSpec, split: str) -> bool:
@@ -176,15 +179,18 @@ def match_labels(
 def _match_by_name(files: list[Path], pairs: list[Pair], label_set: str, on_fault: OnFault) -> list[Path | None]:
     own_tags = (label_set,) if label_set in MODALITIES else MODALITIES
     by_name, by_scene = defaultdict(list), defaultdict(list)
-    for file in dict.fromkeys(files):
+    scenes = {file: scene_name(file.stem, own_tags) for file in files}
+    pair_scenes = [next(scene_name(image.stem, (modality,)) for modality, image in pair.items()) for pair in pairs]
+    shots = same_shots([*scenes.values(), *pair_scenes])
+    for file, scene in scenes.items():
         by_name[exact_name(file.stem)].append(file)
-        by_scene[scene_name(file.stem, own_tags)].append(file)
+        by_scene[shots[scene]].append(file)
     found = []
-    for pair in pairs:
+    for pair, scene in zip(pairs, pair_scenes, strict=True):
         names = {exact_name(image.stem) for modality, image in pair.items() if modality in own_tags}
-        modality, image = next(iter(pair.items()))
+        image = next(iter(pair.values()))
         matches = [file for name in sorted(names) for file in by_name.get(name, [])]
-        matches = matches or by_scene.get(scene_name(image.stem, (modality,)), [])
+        matches = matches or by_scene.get(shots[scene], [])
         if len(matches) > 1:
             on_fault(
                 f"{matches[0]} and {matches[1]} could both be the labels of {image}. "
