@@ -118,9 +118,10 @@ def test_a_folder_of_frames_goes_by_their_numbers():
         Path(modality).mkdir()
         for frame in range(12):
             cv2.imwrite(f"{modality}/frame{frame}.png", clock_picture(frame / 30))
-    results = track("rgb", "tir", fps=10, name="x")
+    results = track("rgb", "tir", fps=10, name="x", save_txt=True)
     assert [(Path(result.path).stem, result.time) for result in results] == [(f"frame{n}", n / 10) for n in range(12)]
     assert ids(results) == [[1]] * 12 and len(videos.read_video("runs/track/x/frames.mp4")) == 12
+    assert len(list(Path("runs/track/x/labels").iterdir())) == 12 and Path("runs/track/x/data.yaml").exists()
     with pytest.raises(UserError, match="use predict"):
         track("rgb/frame0.png", "tir/frame0.png")
 

@@ -13,8 +13,12 @@ from videos import Blobs, clock, clock_picture, read_video, run, serve, write_vi
 
 from remotedet import UserError
 from remotedet.cli import main
+from remotedet.data.frames import read_frame
 from remotedet.data.live_feed import LiveFeed
+from remotedet.data.spec import load_data_spec
+from remotedet.data.splits import load_split
 from remotedet.data.video_reader import VideoReader
+from remotedet.data.video_samples import sample_pairs
 from remotedet.data.video_source import is_video_source, public_name
 from remotedet.engine import video_predictor
 from remotedet.engine.tables import COLUMNS
@@ -88,6 +92,12 @@ def test_containers_agree_on_time(name, settings, capsys):
 def test_recordings_joined_end_to_end_keep_their_time(capsys):
     Path("joined.ts").write_bytes(Path(clock("part.ts", 10)).read_bytes() * 2)
     assert [result.time for result in run(tir="joined.ts")] == pytest.approx(np.arange(20) / 30, abs=0.002)
+
+
+def test_samples_are_spread_over_the_time_that_both_videos_have():
+    pairs = sample_pairs({"rgb": clock("rgb.mp4", 50), "tir": clock("tir.mp4", 12, 10)}, 4)
+    bars = [[(picture[32, :, 0] > 130).argmax() for picture in pair.values()] for pair in pairs]
+    assert bars == [[10, 10], [28, 28], [46, 46], [64, 64]]
 
 
 def test_stride():
@@ -184,6 +194,20 @@ def test_the_files(capsys):
     assert capsys.readouterr().out.count("\n") == 2
 
 
+@pytest.mark.parametrize("data", ["data.yaml", "data-dota.yaml"])
+def test_labels_come_with_frames_to_train_on(data):
+    heat = [7000 + clock_picture(index / 30).astype(np.uint16) for index in range(6)]
+    videos = clock("my flight.1.mp4", 6), write_video("tir.mkv", heat, codec="ffv1", pixels="gray16le")
+    results = run(*videos, vid_stride=2, save_txt=True, save_dota=True, name="x")
+    folder = Path(results[0].save_dir).rename("moved")
+    samples = load_split(load_data_spec(folder / data), "train", ("rgb", "tir"), "tir")
+    for frame, sample in zip((0, 2, 4), samples, strict=True):
+        assert np.array_equal(cv2.imread(str(sample.files["tir"]), cv2.IMREAD_UNCHANGED), heat[frame])
+        assert sample.labels.corners.mean(1).ravel() == pytest.approx([22 + 2 * frame, 32], abs=0.01)
+        assert (read_frame(sample.files).pixels[32, :, 0] > 130).argmax() == 10 + 2 * frame
+    assert (folder / "dota/Task1_car.txt").read_text().startswith("my_flight.1_000000 0.9 ")
+
+
 def test_an_interrupt_and_a_kill_keep_the_results_so_far():
     def judge(frame, patch):
         if frame == 100:
@@ -237,8 +261,9 @@ def test_live_streams_pair_skip_to_keep_up_and_keep_their_secrets(capfd):
 
 
 def test_a_file_on_a_server_loses_no_frame():
-    with serve({"/a.mp4": Path(clock("a.mp4", 40, movflags="faststart")).read_bytes()}) as host:
-        assert len(run(f"http://{host}/a.mp4", "a.mp4")) == 40
+    files = clock("a.mp4", 40, movflags="faststart"), clock("a.ts", 40)
+    with serve({f"/{name}": Path(name).read_bytes() for name in files}) as host:
+        assert len(run(f"http://{host}/a.mp4", f"http://{host}/a.ts")) == 40
         with pytest.raises(UserError, match="one is live"):
             run(f"http://{host}/live", "a.mp4", stream=True)
 

@@ -83,7 +83,8 @@ class Blobs(Runtime):
 
 def run(rgb=None, tir=None, runtime=None, kind=PredictOptions, **options):
     sources = {modality: source for modality, source in (("rgb", rgb), ("tir", tir)) if source is not None}
-    results = predict_video(runtime or Blobs(tuple(sources)), sources, parse_options(kind, options), "name" in options)
+    parsed = parse_options(kind, sources | options)
+    results = predict_video(runtime or Blobs(tuple(sources)), sources, parsed, "name" in options)
     return results if options.get("stream") else list(results)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from remotedet.errors import UserError
 MIN_TOLERANCE, LIVE_TOLERANCE = 0.025, 0.1  # seconds between partners
 LIVE_FRAMES = 16  # held of each stream while its partner comes
 MAX_LIVE_DELAY = 5
+SETTLING = 0.5  # seconds; what was held back while a stream opened comes in a burst, at no true time
 LOOKAHEAD = 2  # frames that have been read and not yet paired
 
 
@@ -38,24 +40,26 @@ class VideoFootage:
 
     def __init__(self, sources: Mapping[str, Any], delay: float, stride: int, resources: ExitStack) -> None:
         _refuse_mixtures(sources)
-        self._delay, self._stride, self._resources = delay if len(sources) > 1 else 0, stride, resources
+        self._delay, self.stride, self._resources = delay if len(sources) > 1 else 0, stride, resources
         self._readers: dict[str, Reader] = {}
         self._feeds: list[Iterable[Shot]] = []
         self._paired = self._used = 0
         for modality, source in sources.items():
             self._readers[modality] = reader = open_reader(source)
             self._feeds.append(self._feed(reader))
-        self.labels = {modality: f"{modality}={reader.name}" for modality, reader in self._readers.items()}
+        self.source_names = {modality: f"{modality}={reader.name}" for modality, reader in self._readers.items()}
         if len({reader.live for reader in self._readers.values()}) > 1:
-            raise UserError(f"Of {' and '.join(self.labels.values())}, one is live and one is a recording.")
+            raise UserError(f"Of {' and '.join(self.source_names.values())}, one is live and one is a recording.")
         self._lead = lead = next(iter(self._readers.values()))
         self.live, self.length = lead.live, 0 if lead.live else lead.expected
         self.rate = min(reader.rate for reader in self._readers.values()) / stride
+        self.seconds = min(reader.expected / reader.rate for reader in self._readers.values())  # 0 if not known
         self.stem = "stream" if lead.live or url_scheme(lead.source) else Path(lead.name).stem
+        self._settled = time.monotonic() + SETTLING if self.live else 0
         self._again: tuple[Reader, Iterator[Shot], Shot] | None = None
 
     def __iter__(self) -> Iterator[Moment]:
-        moments: Iterable[tuple[Shot, ...]] = itertools.islice(self._pairs(), 0, None, self._stride)
+        moments: Iterable[tuple[Shot, ...]] = itertools.islice(self._pairs(), 0, None, self.stride)
         if self.live:
             moments = feed = LiveFeed(moments, keep=1)
             self._resources.callback(feed.close)
@@ -64,11 +68,10 @@ class VideoFootage:
             start = shots[0].time if start is None else start
             self._used += 1
             pair = {modality: shot.picture() for modality, shot in zip(self._readers, shots, strict=True)}
-            yield Moment(self._lead.name, shots[0].index, shots[0].time - start, {**pair})
+            yield Moment(self._lead.name, shots[0].index, shots[0].time - start, dict(pair))
         if not self._paired:
-            raise UserError(
-                f"{' and '.join(self.labels.values())} have no frames of the same time, with tir_delay={self._delay:g}."
-            )
+            both = " and ".join(self.source_names.values())
+            raise UserError(f"{both} have no frames of the same time, with tir_delay={self._delay:g}.")
 
     def warnings(self, finished: bool) -> list[str]:
         """What was left out. Of files, that is known only at their end."""
@@ -78,10 +81,10 @@ class VideoFootage:
             warnings += reader.faults()
             if len(self._readers) > 1 and frames > self._paired + in_hand:
                 warnings.append(
-                    f"{self.labels[modality]}: {frames - self._paired:,} of {frames:,} frames have no partner at their "
-                    f"time and are skipped ({self._lengths()})."
+                    f"{self.source_names[modality]}: {frames - self._paired:,} of {frames:,} frames have no partner "
+                    f"at their time and are skipped{'' if self.live else self._lengths()}."
                 )
-        if self.live and (missed := math.ceil(self._paired / self._stride) - self._used) > in_hand:
+        if self.live and (missed := math.ceil(self._paired / self.stride) - self._used) > in_hand:
             warnings.append(f"{missed:,} of {missed + self._used:,} live frames were passed over to keep up.")
         return warnings
 
@@ -92,8 +95,8 @@ class VideoFootage:
             shots = iter(reader)
             self._again = reader, shots, next(shots)
         reader, shots, shot = self._again
-        for shot in itertools.islice(shots, frame - shot.index):  # noqa: B020
-            self._again = reader, shots, shot
+        while shot.index < frame and (later := next(shots, None)):
+            shot, self._again = later, (reader, shots, later)
         if shot.index != frame:
             raise UserError(f"{reader.name} has changed, and no longer has frame {frame}.")
         return {next(iter(self._readers)): shot.picture()}
@@ -115,16 +118,18 @@ class VideoFootage:
             # A partner lies within half a frame of the faster video, unless frames are missing. The rest is jitter.
             tolerance = 0.75 / max(reader.rate for reader in self._readers.values())
             tolerance = max(tolerance, LIVE_TOLERANCE if self.live else MIN_TOLERANCE)
-            pairs = pair_by_time(self._feeds[0], self._feeds[1], self._delay, tolerance)
+            rgb, tir = ((shot for shot in feed if shot.time >= self._settled) for feed in self._feeds)
+            pairs = pair_by_time(rgb, tir, self._delay, tolerance)
         for shots in pairs:
             self._paired += 1
             yield shots
 
     def _lengths(self) -> str:
-        return ", ".join(
+        lengths = ", ".join(
             f"{modality} has {reader.count():,} at {reader.rate:.4g} a second"
             for modality, reader in self._readers.items()
         )
+        return f" ({lengths})"
 
 
 class FrameFootage:
@@ -139,7 +144,7 @@ class FrameFootage:
         self._pairs.sort(key=_numbered_name)
         self._stride, self._frame_rate = stride, rate
         self.rate, self.length = rate / stride, len(self._pairs)
-        self.labels: dict[str, str] = {}
+        self.source_names: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[Moment]:
         for frame in range(0, self.length, self._stride):

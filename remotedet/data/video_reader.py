@@ -49,13 +49,14 @@ class VideoReader:
             self.rate = float(stream.average_rate or stream.guessed_rate or USUAL_RATE)
             self._is_avi = self._container.format.name == "avi"
             self._seconds = self._stated_seconds()
-            self.live = bool(url_scheme(source)) and not self._container.duration
+            has_an_end = self._container.duration or (self._container.size or 0) > 0
+            self.live = bool(url_scheme(source)) and not has_an_end
             self.expected = stream.frames or round((self._seconds or self._whole_seconds()) * self.rate)
             stream.codec_context.thread_type = "SLICE" if self.live else "AUTO"  # frame threads hold frames back
             self._reformatter = av.video.reformatter.VideoReformatter()
             self._unread = self._demux()
             self._frames = self._decode()
-            self._first = next(self._frames, None)
+            self._first: Any = next(self._frames, None)
             if self._first is None:
                 raise UserError(f"{self.name}: no frame can be decoded. {self._fault}".strip())
             self._turn = _display_matrix(self._first)

@@ -7,12 +7,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from remotedet.data.footage import Footage, Moment
+from remotedet.data.footage import Footage, Moment, VideoFootage
 from remotedet.engine.counting import Tally
 from remotedet.engine.inference import Detections
+from remotedet.engine.label_files import LabelFiles
 from remotedet.engine.pictures import side_by_side
 from remotedet.engine.run_folder import create_run_folder
-from remotedet.engine.tables import PredictionTable
+from remotedet.engine.saved_frames import SavedFrames
+from remotedet.engine.tables import DotaFiles, PredictionTable
 from remotedet.engine.video_writer import VideoWriter
 from remotedet.options import PredictOptions
 
@@ -41,10 +43,19 @@ class VideoFiles:
         self._names, self._tally, self._counted_at = names, tally, time.monotonic()
         self.folder = create_run_folder("track" if tally else "predict", options)
         self._table = FrameTable(self.folder / "predictions.csv", names, tally is not None)
+        self._dota = DotaFiles(self.folder / "dota", names) if options.save_dota else None
+        self._labels = LabelFiles(self.folder, names, options) if options.save_txt or options.save_dota else None
+        self._frames = None
+        if self._labels and isinstance(footage, VideoFootage):
+            self._labels.images = self._frames = SavedFrames(self.folder, footage.source_names, footage.stem)
         self._video = VideoWriter(self.folder / f"{footage.stem}.mp4", footage.rate) if options.save else None
 
     def add(self, moment: Moment, found: Detections, ids: np.ndarray | None) -> None:
         self._table.add_frame(moment, found, ids)
+        if self._labels:
+            stem = self._labels.add(self._frames.save(moment) if self._frames else moment.image, found)
+            if self._dota:
+                self._dota.add(stem, found)
         if self._video:
             self._video.add(self._picture(found, ids), moment.time)
         if self._tally and time.monotonic() - self._counted_at > COUNT_INTERVAL:

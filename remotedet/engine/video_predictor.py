@@ -6,17 +6,17 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, cast
 
-import cv2
 import numpy as np
 from ultralytics.engine.results import Results
 
 from remotedet.data.footage import Footage, FrameFootage, Moment, VideoFootage
 from remotedet.data.frames import read_frame
+from remotedet.data.images import UnreadableImageError
 from remotedet.data.rig import load_rig
 from remotedet.data.video_source import is_video_source
 from remotedet.engine.inference import Detections, detect
 from remotedet.engine.progress import progress_bar, verbosity
-from remotedet.engine.results import as_results
+from remotedet.engine.results import as_bgr, as_results
 from remotedet.engine.runtime import Runtime
 from remotedet.engine.tracking import Tracker
 from remotedet.engine.video_files import VideoFiles
@@ -59,7 +59,7 @@ def _run(
                     bar = outputs.enter_context(progress_bar(cast(Any, None), "frames", footage.length))
                 for moment, found in _detections(detector, footage, 1 if footage.live else options.batch):
                     found, ids = tracker.update(found, moment) if tracker else (found, None)
-                    result = FrameResults(as_results(moment.image, found, names), moment, ids, tally and tally.counts)
+                    result = FrameResults(as_results(moment.image, found, names), moment, ids, tally)
                     if write:
                         files = files or outputs.enter_context(closing(VideoFiles(names, footage, options, tally)))
                         files.add(moment, found, ids)
@@ -103,13 +103,15 @@ def _detections(detector: Detector, footage: Footage, batch: int) -> Iterator[tu
                 yield moment, found
                 continue
             fault = str(found)
-            for modality, label in footage.labels.items():
+            for modality, label in footage.source_names.items():
                 fault = fault.replace(f"the {modality} array", label)
-            if not detected:
+            if not detected and not isinstance(found, UnreadableImageError):
                 raise UserError(fault)
             if not skipped:
                 LOGGER.warning(f"Frame {moment.frame:,} is skipped: {fault}")
             skipped += 1
+    if not detected:
+        raise UserError("None of the frames can be read.")
     if skipped > 1:
         LOGGER.warning(f"In all, {skipped:,} frames could not be used.")
 
@@ -123,4 +125,4 @@ def _outcomes(detector: Detector, group: list[Moment]) -> list[Detections | User
 
 def _picture_again(footage: Footage, frame: int, border: int) -> np.ndarray:
     (picture,) = read_frame(footage.read_again(frame), border).originals.values()
-    return cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR) if picture.ndim == 2 else picture
+    return as_bgr(picture)

@@ -8,14 +8,15 @@ import torch
 from ultralytics.engine.results import OBB, Results
 
 from remotedet.data.footage import Moment
+from remotedet.engine.counting import Tally
 
 
 class FrameResults(Results):
     """Also has `frame`, `time` and, from track, the `counts` so far."""
 
-    def __init__(self, plain: Results, moment: Moment, ids: np.ndarray | None, counts: dict[str, int] | None) -> None:
+    def __init__(self, plain: Results, moment: Moment, ids: np.ndarray | None, tally: Tally | None) -> None:
         super().__init__(plain.orig_img, plain.path, plain.names, obb=plain.obb.data, speed=plain.speed)
-        self.frame, self.time, self.counts = moment.frame, moment.time, counts
+        self.frame, self.time, self.counts = moment.frame, moment.time, tally.counts if tally else None
         if ids is not None:
             rows = plain.obb.data
             self.obb = OBB(torch.column_stack([rows[:, :5], torch.from_numpy(ids), rows[:, 5:]]), self.orig_shape)
