@@ -27,6 +27,8 @@ TENSORRT_OPERATORS = {
     *("Range", "ReduceSum", "Relu", "Reshape", "Resize", "Scan", "ScatterElements", "Shape", "Sigmoid", "Slice"),
     *("Softmax", "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
     *("Atan", "Clip", "Cos", "IsNaN", "Less", "ReduceMean", "Sin", "Sqrt"),
+    *("And", "Floor", "GatherElements", "GatherND", "GreaterOrEqual", "LessOrEqual", "Max", "NonMaxSuppression"),
+    *("Round", "ScatterND", "TopK"),
 }
 
 
@@ -55,7 +57,9 @@ def tiny():
 
 def test_every_shipped_model_trains_predicts_and_exports(shipped, tiny_run):
     model = RemoteDet(shipped)
-    model.train(**tiny_run | {"modalities": "tir" if shipped == "fimamba.yaml" else None})
+    alone = shipped == "fimamba.yaml" or "orcnn" in shipped
+    scale = "s" if shipped == "resnet50-orcnn.yaml" else "n"
+    model.train(**tiny_run | {"modalities": "tir" if alone else None, "scale": scale, "pretrained": False})
     path = model.export()  # which compares it with PyTorch
     sources = {modality: tiny_run["data"].parent / f"val/{modality}/val00000.png" for modality in model.modalities}
     expected, found = (each.predict(**sources, conf=0, amp=False)[0].obb for each in (model, RemoteDet(path)))

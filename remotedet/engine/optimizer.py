@@ -15,14 +15,14 @@ def build_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Opti
     decayed: list[nn.Parameter] = []
     undecayed: list[nn.Parameter] = []
     hidden: list[nn.Parameter] = []
+    in_head = tuple(f"head.{name}" for name in getattr(getattr(model, "head", None), "hidden_layers", ()))
     for path, module in model.named_modules():
+        orthogonal = options.optimizer == "Muon" and _mixes_hidden_channels(path, module, in_head)
         for name, parameter in module.named_parameters(recurse=False):
             if parameter.ndim < 2 or name in getattr(module, "undecayed", ()):
                 undecayed.append(parameter)
             else:
-                (hidden if options.optimizer == "Muon" and _mixes_hidden_channels(path, module) else decayed).append(
-                    parameter
-                )
+                (hidden if orthogonal else decayed).append(parameter)
     groups = [{"params": decayed, "weight_decay": options.weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
     if options.optimizer == "Muon":
         groups.append({"params": hidden, "weight_decay": options.weight_decay, "orthogonal": True})
@@ -32,10 +32,10 @@ def build_optimizer(model: nn.Module, options: TrainOptions) -> torch.optim.Opti
     return torch.optim.SGD(groups, options.lr0, options.momentum, nesterov=options.momentum > 0, foreach=True)
 
 
-def _mixes_hidden_channels(path: str, module: nn.Module) -> bool:
+def _mixes_hidden_channels(path: str, module: nn.Module, in_head: tuple[str, ...]) -> bool:
     """An output layer or a depthwise kernel has no use for orthogonal rows."""
     dense = isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.groups == 1)
-    return dense and not path.startswith("head")
+    return dense and (path.startswith(in_head) or not path.startswith("head"))
 
 
 def learning_rate(step: int, steps_per_epoch: int, options: TrainOptions) -> float:

@@ -18,8 +18,11 @@ from remotedet.export.metadata import Metadata
 from remotedet.modalities import CHANNELS
 from remotedet.nn.detector import Detector
 from remotedet.nn.folding import fold_for_inference
-from remotedet.ops.scan_onnx import DOMAIN, FUNCTIONS, OPSET
+from remotedet.ops import scan_onnx
+from remotedet.ops.onnx_domain import DOMAIN, OPSET
+from remotedet.ops.selection import SURVIVORS_FUNCTION
 
+FUNCTIONS = *scan_onnx.FUNCTIONS, SURVIVORS_FUNCTION
 MAX_FOLDED = 1 << 24  # elements of a constant
 
 

@@ -16,11 +16,12 @@ from remotedet.nn.fusion import CFM, DIRECTIONS
 from remotedet.nn.heads.anchor_head import CSLHead
 from remotedet.nn.heads.base import Head
 from remotedet.nn.heads.free_head import FreeHead
+from remotedet.nn.heads.orcnn_head import OrientedRCNN
 from remotedet.nn.layers import LAYERS, Built, Shape
 
 MAX_REPEATS = 100
 MAX_CHANNELS = 8192
-HEADS: dict[str, Any] = {"CSLHead": CSLHead, "FreeHead": FreeHead}
+HEADS: dict[str, Any] = {"CSLHead": CSLHead, "FreeHead": FreeHead, "OrientedRCNN": OrientedRCNN}
 
 
 class Row(NamedTuple):
@@ -57,13 +58,13 @@ def build_detector(architecture: Architecture) -> Detector:
 @torch.no_grad()
 def check_runs(detector: Detector) -> None:
     """Rows can build and still not fit together, as when a kernel's padding leaves a map one pixel short."""
-    channels = sum(CHANNELS[modality] for modality in detector.architecture.modalities)
     side = 2 * detector.stride
+    streams = [torch.zeros(1, CHANNELS[modality], side, side) for modality in detector.architecture.modalities]
     try:
-        maps = detector.eval()(torch.zeros(1, channels, side, side))
+        levels = detector.eval().levels(streams)
     except (RuntimeError, ValueError) as error:
         raise UserError(f"The rows of the model do not fit together: {error}") from error
-    if any(features.shape[1] * stride != side for features, stride in zip(maps, detector.head.strides, strict=True)):
+    if any(level.shape[2] * stride != side for level, stride in zip(levels, detector.head.strides, strict=True)):
         raise UserError("The rows of the model do not keep their strides. Check each kernel's padding.")
 
 
@@ -123,6 +124,6 @@ def _backbone_layer(row: Row, shapes: dict[int, Shape], architecture: Architectu
 
 def _head(row: Row, shapes: dict[int, Shape], classes: int) -> Head:
     if row.module not in HEADS or not isinstance(row.source, list):
-        raise ValueError(f"the last row must be a {' or '.join(HEADS)} on a list of rows")
+        raise ValueError(f"the last row must be one of {', '.join(HEADS)}, on a list of rows")
     channels, strides = zip(*(shapes[index] for index in row.source), strict=True)
     return HEADS[row.module](channels, strides, classes, *row.args, **row.named)

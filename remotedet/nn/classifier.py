@@ -6,11 +6,14 @@ from torch import Tensor, nn
 
 from remotedet.nn.builder import build_detector
 from remotedet.nn.detector import Architecture, Detector
+from remotedet.nn.heads.base import float_maps
 from remotedet.nn.transfer import upload
 from remotedet.options import TrainOptions
 
 
 class ClassifierHead(nn.Module):
+    prepare = staticmethod(float_maps)
+
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
         self.norm, self.scores = nn.LayerNorm(channels), nn.Linear(channels, classes)
@@ -28,6 +31,6 @@ def build_classifier(architecture: Architecture) -> Detector:
     sources = [*whole.sources[:rows], rows - 1, [rows]]
     network = Detector(architecture, list(whole.backbone), [nn.Identity()], whole.head, sources, whole.stride)
     with torch.no_grad():
-        (features,) = network.eval()(torch.zeros(1, 3, 2 * whole.stride, 2 * whole.stride))
-    network.head = ClassifierHead(features.shape[3], len(architecture.names))  # type: ignore[assignment]
+        (features,) = network.eval().levels([torch.zeros(1, 3, 2 * whole.stride, 2 * whole.stride)])
+    network.head = ClassifierHead(features.shape[1], len(architecture.names))  # type: ignore[assignment]
     return network

@@ -53,18 +53,25 @@ class Detector(nn.Module):
         }
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """The head's (B, H, W, C) float32 input maps, from 0-1 images (B, C, H, W) with the modalities stacked."""
+        """The head's maps, from 0-1 images (B, C, H, W) with the modalities stacked."""
         slices = channel_slices(self.architecture.modalities).values()
         return self.forward_streams([images[:, part].contiguous(memory_format=torch.channels_last) for part in slices])
 
     def forward_streams(self, streams: list[Tensor]) -> list[Tensor]:
-        outputs: dict[int, Any] = {-1: streams}
-        for row, layer in enumerate([*self.backbone, *self.neck]):
-            if row == len(self.backbone):
-                outputs = {index: sum(streams[1:], streams[0]) for index, streams in outputs.items()}  # Eq. 2
+        return self.head.prepare(self.levels(streams))
+
+    def levels(self, streams: list[Tensor]) -> list[Tensor]:
+        """The (B, C, H, W) outputs of the rows that the head reads."""
+        outputs = self._run(self.backbone, 0, {-1: streams})
+        outputs = {index: sum(streams[1:], streams[0]) for index, streams in outputs.items()}  # Eq. 2
+        outputs = self._run(self.neck, len(self.backbone), outputs)
+        read: Any = self.sources[-1]
+        return [outputs[index] for index in read]
+
+    def _run(self, layers: nn.ModuleList, first_row: int, outputs: dict[int, Any]) -> dict[int, Any]:
+        for row, layer in enumerate(layers, first_row):
             source = self.sources[row]
             outputs[row] = layer([outputs[index] for index in source] if isinstance(source, list) else outputs[source])
             if row - 1 not in self.kept:
                 del outputs[row - 1]
-        levels: Any = self.sources[-1]
-        return [outputs[index].permute(0, 2, 3, 1).float() for index in levels]
+        return outputs
