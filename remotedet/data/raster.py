@@ -70,7 +70,8 @@ class Raster:
         self._palette = _palette(dataset, self._bands[0]) if roles[self._bands[0] - 1] == "palette" else None
         self._no_data = header.no_data if header else None
         self._mask = None
-        if [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]:
+        flags = {flag.name for flag in dataset.mask_flag_enums[0]}
+        if "per_dataset" in flags and "alpha" not in flags:
             self._mask = dataset.read_masks
         elif (beside := path.with_name(f"{path.name}.msk")).is_file():
             self._mask = files.enter_context(open_tiff(beside)).read

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from ultralytics.engine.results import Results
 
@@ -26,7 +26,7 @@ from remotedet.errors import UserError
 from remotedet.log import LOGGER
 from remotedet.options import PredictOptions
 
-Outcome = Detections | Results | UnreadableImageError  # an orthomosaic's results are written already
+Outcome: TypeAlias = Detections | Results | UnreadableImageError  # Results are an orthomosaic's, written already
 
 
 class _Output:
