@@ -65,6 +65,12 @@ def test_a_known_rig_is_recovered(rgb_size, tir_size, truth, tolerance):
     assert cv2.imread(str(rig.with_name("overlay.jpg"))).std() > 20
 
 
+def test_a_thermal_camera_out_of_focus_is_not_drawn_aside():
+    rgb, heat = (picture[400:900, 600:1200] for picture in synthetic_pair(0, (2000, 1500)))
+    truth = similarity(1.14, 1, (160, 128), (300, 300))
+    assert errors(align(rgb=rgb, tir=seen_through(heat, truth, (320, 256))), truth).max() < 1
+
+
 def test_a_dark_a_mismatched_and_a_damaged_pair_do_no_harm(capsys):
     truth = similarity(1.2, 2, (320, 240), (300, 250))
     (rgb, heat), (other_rgb, other_heat) = synthetic_pair(1), synthetic_pair(2)

@@ -9,6 +9,7 @@ from remotedet.data.homography import Size, size_of, warp
 
 NOISE_FLOOR = 0.3  # grey levels a pixel; weaker slopes count for little
 REACH = 0.15  # of the long side: the largest move that is scored
+_SURROUNDINGS = 13, 13
 _MARGIN = 0.012  # of the long side: how far the ringing around a band or a fill may reach
 
 
@@ -58,10 +59,11 @@ def edge_field(scene: Scene) -> np.ndarray:
     xx, yy, xy = (cv2.GaussianBlur(product, (5, 5), 1.0) for product in (dx * dx, dy * dy, dx * dy))
     energy = xx + yy
     usual = float(np.median(energy[::3, ::3][inside[::3, ::3]])) if inside[::3, ::3].any() else 0.0
-    weight = 1 / (energy + (usual + NOISE_FLOOR**2))
+    # Weighed against its surroundings too, a blurred edge peaks at its middle and not along both flanks.
+    weight = 1 / (energy / 2 + cv2.blur(energy, _SURROUNDINGS) + (usual + NOISE_FLOOR**2))
     field = cv2.merge([(xx - yy) * weight, 2 * xy * weight])
     # Without its local mean, a street of upright edges no longer matches every other such street.
-    field -= cv2.blur(field, (13, 13))
+    field -= cv2.blur(field, _SURROUNDINGS)
     return cv2.copyTo(field, inside.view(np.uint8), np.zeros_like(field))
 
 
