@@ -33,11 +33,11 @@ head:
   - - [{n: 0, s: 1}, 3, 5, 7]
     - 1
     - OrientedRCNN
-    - - width: {n: 32, s: 256}
+    - - width: {n: 48, s: 256}
         norm: {n: true, s: false}
-        hidden: {n: 128, s: 1024}
+        hidden: {n: 192, s: 1024}
         bin_samples: {n: 1, s: 2}
-        proposals: {n: 300, s: 2000}
+        training_proposals: {n: 300, s: 2000}
         fit_anchors: {n: true, s: false}
         background_iou: {n: 0.4, s: 0.3}
         object_iou: {n: 0.5, s: 0.7}
@@ -54,5 +54,7 @@ recipe:
   momentum: 0.9
   weight_decay: 0.05
   warmup_epochs: {n: 0.3, s: 1}
+  cls: {n: 2, s: 1}
+  box: {n: 0.7, s: 1}
   degrees: {n: 0, s: 10}
   tir_invert: {n: 0.25, s: 0}

@@ -18,6 +18,7 @@ from remotedet.export.onnx_runtime import open_onnx
 from remotedet.export.verify import verify
 from remotedet.geometry import polygon_iou
 from remotedet.ops import selective_scan
+from remotedet.yaml_file import find_yaml
 
 TINY = Path(__file__).parent / "fixtures/format1"
 # Each is in the operator table of TensorRT's ONNX parser (onnx/onnx-tensorrt, docs/operators.md).
@@ -28,7 +29,7 @@ TENSORRT_OPERATORS = {
     *("Softmax", "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
     *("Atan", "Clip", "Cos", "IsNaN", "Less", "ReduceMean", "Sin", "Sqrt"),
     *("And", "Floor", "GatherElements", "GatherND", "GreaterOrEqual", "LessOrEqual", "Max", "NonMaxSuppression"),
-    *("Round", "ScatterND", "TopK"),
+    *("Round", "ScatterND", "Sign", "TopK"),
 }
 
 
@@ -56,10 +57,11 @@ def tiny():
 
 
 def test_every_shipped_model_trains_predicts_and_exports(shipped, tiny_run):
-    model = RemoteDet(shipped)
-    alone = shipped == "fimamba.yaml" or "orcnn" in shipped
-    scale = "s" if shipped == "resnet50-orcnn.yaml" else "n"
-    model.train(**tiny_run | {"modalities": "tir" if alone else None, "scale": scale, "pretrained": False})
+    if shipped == "resnet50-orcnn.yaml":  # the same rows on a smaller ResNet, with no weights to fetch
+        text = find_yaml(shipped, "remotedet.model_yaml").read_text().replace("resnet50.a1_in1k", "resnet18")
+        Path(shipped).write_text(text.replace("RCNN, []", "RCNN, [{width: 16, hidden: 16}]").replace(" s: ", " n: "))
+    model, alone = RemoteDet(shipped), shipped == "fimamba.yaml" or "orcnn" in shipped
+    model.train(**tiny_run | {"modalities": "tir" if alone else None})
     path = model.export()  # which compares it with PyTorch
     sources = {modality: tiny_run["data"].parent / f"val/{modality}/val00000.png" for modality in model.modalities}
     expected, found = (each.predict(**sources, conf=0, amp=False)[0].obb for each in (model, RemoteDet(path)))

@@ -26,7 +26,16 @@ from remotedet.nn.model_file import read_model_file
 from remotedet.ops import roi_align
 from remotedet.options import TrainOptions
 
-HEAD = {"width": 16, "norm": True, "hidden": 64, "bins": 5, "proposals": 100, "fit_anchors": True, "region_samples": 32}
+HEAD = {
+    "width": 16,
+    "norm": True,
+    "hidden": 64,
+    "bins": 5,
+    "proposals": 100,
+    "training_proposals": 100,
+    "fit_anchors": True,
+    "region_samples": 32,
+}
 QUICK = {"focal": True, "background_iou": 0.4, "object_iou": 0.5}
 
 
@@ -136,7 +145,8 @@ def test_a_region_reads_the_level_of_its_size():
 def test_anchors_shrink_to_the_small_boxes(fit, side, expected):
     head = build(fit_anchors=fit).head
     head.fit(torch.tensor([[2.0 * side, side / 2]] * 3 + [[400, 300]] * 7))
-    assert head.rpn.anchors(torch.zeros(1, 1, 1, 21), 4)[1].tolist() == pytest.approx([2, 2, expected, expected])
+    anchors = head.rpn.anchors([torch.zeros(1, 3, 5, 21)] * 4, torch.tensor([1, 3 * (15 + 7) + 1]))
+    assert anchors.flatten().tolist() == pytest.approx([2, 2, expected, expected, 20, 12, 2 * expected, 2 * expected])
 
 
 def test_classes_and_the_background_carry_over_by_name():

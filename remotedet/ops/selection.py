@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from remotedet.geometry import polygon_nms
+from remotedet.geometry.upright_nms import upright_nms
 from remotedet.ops.onnx_domain import DOMAIN, HEADER
 
 # Logits are ranked in steps of 1 / GRADES, and then by position. Otherwise each runtime's rounding would order a plain
@@ -50,9 +50,8 @@ def best_survivors(
     rows = torch.cat([torch.cat(list(bounds), 1), torch.cat(list(grades), 1)[..., None]], 2).cpu().numpy()
     chosen = np.full((len(rows), count), -1)
     for places, image in zip(chosen, rows, strict=True):
-        present = np.flatnonzero(image[:, 4] > ABSENT)
-        upright = np.pad(image[present, :4], ((0, 0), (0, 1)))
-        kept = present[polygon_nms(upright, image[present, 4], groups[present], threshold, count)]
+        present = np.flatnonzero((image[:, 4] > ABSENT) & np.isfinite(image).all(1))
+        kept = present[upright_nms(image[present, :4], image[present, 4], groups[present], threshold, count)]
         places[: len(kept)] = kept
     return torch.from_numpy(chosen.clip(min=0)), torch.from_numpy(chosen >= 0)
 

@@ -57,7 +57,7 @@ class OrientedRCNN(Head):
 
     def loss(self, maps: list[Tensor], targets: Tensor, options: TrainOptions) -> Tensor:
         device, outputs = maps[0].device, maps[len(self.strides) :]
-        proposals, filled = (each.cpu() for each in self.rpn.propose(outputs))
+        proposals, filled = (each.cpu() for each in self.rpn.propose(outputs, self.options.training_proposals))
         random = np.random.default_rng([options.seed, int(self.batches)])
         self.batches += 1
         boxes = torch.from_numpy(canonical_boxes(targets[:, 2:])).float()
@@ -92,7 +92,7 @@ class OrientedRCNN(Head):
 
     def decode_all(self, maps: list[Tensor]) -> Tensor:
         """One row a proposal. If an image has too few, the rest are zeros."""
-        proposals, filled = self.rpn.propose(maps[len(self.strides) :])
+        proposals, filled = self.rpn.propose(maps[len(self.strides) :], self.options.proposals)
         images = torch.arange(proposals.shape[0], device=proposals.device)[:, None]
         logits, codes = self.judge(self.pool(maps, proposals, images), maps[0].dtype)
         rows = torch.cat([decode_refinements(codes, proposals), logits.softmax(2)[..., 1:]], 2)

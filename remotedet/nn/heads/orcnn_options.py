@@ -12,6 +12,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "bins": (1, 14),
     "bin_samples": (1, 4),
     "proposals": (1, MAX_COUNT),
+    "training_proposals": (1, MAX_COUNT),
     "region_samples": (4, 8192),
     "background_iou": (0.1, 0.9),
     "object_iou": (0.1, 0.9),
@@ -29,6 +30,7 @@ class RCNNOptions:
     bins: int = 7  # along each side of a region
     bin_samples: int = 2  # along each side of a bin
     proposals: int = 2000  # of each level before NMS, and of an image after it
+    training_proposals: int = 2000
     fit_anchors: bool = False
     background_iou: float = 0.3  # below which an anchor is background
     object_iou: float = 0.7  # from which it learns a box

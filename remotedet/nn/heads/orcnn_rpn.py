@@ -54,33 +54,35 @@ class OrientedRPN(nn.Module):
         """From (B, C, H, W) to (B, H, W, anchors a cell * OUTPUTS), in float32."""
         return self.output(self.conv(level).relu_().permute(0, 2, 3, 1)).float()
 
-    def anchors(self, output: Tensor, stride: int) -> Tensor:
-        """A level's (cx, cy, w, h), by row, column and shape."""
-        centres = cell_grid([output], (stride,))[:, None, :2].expand(-1, len(RATIOS), -1)
-        return torch.cat([centres, (self.shapes * stride).expand_as(centres)], 2).flatten(0, 1)
+    def anchors(self, outputs: list[Tensor], slots: Tensor) -> Tensor:
+        """(cx, cy, w, h) of the anchors at `slots`, which count through levels, rows, columns and shapes."""
+        cells = torch.div(slots, len(RATIOS), rounding_mode="trunc")
+        centres, strides = F.embedding(cells, cell_grid(outputs, self.strides)).split([2, 1], -1)
+        return torch.cat([centres, F.embedding(slots - cells * len(RATIOS), self.shapes) * strides], -1)
 
-    def propose(self, outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """(B, proposals, 5) boxes, best first, and a mask on the CPU of the places that are filled."""
-        count, boxes, grades = self.options.proposals, [], []
-        for output, stride in zip(outputs, self.strides, strict=True):
+    def propose(self, outputs: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
+        """(B, count, 5) boxes, best first, and a mask on the CPU of the places that are filled."""
+        grades, slots, codes, start = [], [], [], 0
+        for output in outputs:
             rows = _by_anchor(output.detach())
             best, indices = best_logits(rows[..., 0], count)
-            boxes.append(
-                decode_midpoints(_take(rows, indices)[..., 1:], F.embedding(indices, self.anchors(output, stride)))
-            )
             grades.append(best)
-        chosen, filled = best_survivors([upright_bounds(level) for level in boxes], grades, NMS_IOU, count)
-        return _take(torch.cat(boxes, 1), upload(chosen, boxes[0].device)), filled
+            slots.append(start + indices)
+            codes.append(_take(rows, indices))
+            start = start + rows.shape[1]
+        boxes = decode_midpoints(torch.cat(codes, 1)[..., 1:], self.anchors(outputs, torch.cat(slots, 1)))
+        chosen, filled = best_survivors(upright_bounds(boxes).split(count, 1), grades, NMS_IOU, count)
+        return _take(boxes, upload(chosen, boxes.device)), filled
 
     def loss(self, outputs: list[Tensor], truths: list[Tensor], random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Objectness and boxes. `truths` are each image's boxes, on the CPU."""
-        levels = list(zip(outputs, self.strides, strict=True))
-        sizes = np.array([(*output.shape[1:3], stride) for output, stride in levels])
+        sizes = np.array([(*output.shape[1:3], stride) for output, stride in zip(outputs, self.strides, strict=True)])
         *indices, boxes = self._targets(sizes, truths, random)
         positive, negative, boxes = (upload(each, outputs[0].device) for each in (*indices, boxes))
-        rows = torch.cat([_by_anchor(output) for output in outputs], 1).flatten(0, 1)
-        matched, anchors = rows.index_select(0, positive), torch.cat([self.anchors(*level) for level in levels])
-        box_errors = _code_errors(matched[:, 1:], boxes, anchors[positive % len(anchors)])
+        rows = torch.cat([_by_anchor(output) for output in outputs], 1)
+        anchors, rows = self.anchors(outputs, positive % rows.shape[1]), rows.flatten(0, 1)
+        matched = rows.index_select(0, positive)
+        box_errors = _code_errors(matched[:, 1:], boxes, anchors)
         wrongness = torch.cat([-matched[:, 0], rows[:, 0].index_select(0, negative)])  # the logit of a mistake
         errors, count = F.softplus(wrongness), len(wrongness)
         if self.options.focal:
