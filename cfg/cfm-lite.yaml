@@ -48,4 +48,5 @@ recipe:
   zoom: 0.4
   balance: 0.75
   tir_invert: 0.25
-  modality_dropout: 0.15
+  modality_dropout: 1.0
+  realign: true

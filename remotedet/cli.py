@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import fields
 
 from remotedet import __version__
+from remotedet.data.video_source import public_name
 from remotedet.errors import UserError, did_you_mean
 from remotedet.options import VERB_OPTIONS, canonical_name, parse_values
 from remotedet.placement import leave_job, placement
@@ -102,7 +103,7 @@ def _split_options(verb: str, words: list[str]) -> dict[str, str]:
     for word in words:
         name, equals, value = ("resume=True" if word == "resume" else word).partition("=")
         if not equals:
-            raise UserError(f"'{word}' is not name=value. Put quotes around a glob or a path with spaces.")
+            raise UserError(f"'{public_name(word)}' is not name=value. Put quotes around a glob or a path with spaces.")
         if name == "scale" and verb == "train":  # it may come twice: as a letter and as a number
             name = canonical_name(name, value)
         if name in options:

@@ -148,10 +148,10 @@ def test_a_pair_with_no_detection_still_gets_its_files(model, pair):
 def test_input_that_would_be_misread_is_refused(model, arrays):
     rgb, tir = arrays
     for sources, cause in [
-        ((rgb, None), "needs rgb= and tir="),
-        ((rgb, tir[:50]), "registered"),
-        ((rgb, cv2.applyColorMap(tir, cv2.COLORMAP_JET)), "colour"),
-        ((rgb, tir.astype(np.float32)), "float32"),
+        ((None, None), "needs rgb= and tir="),
+        ((rgb, tir[:50]), "remotedet align"),
+        ((rgb, cv2.applyColorMap(tir, cv2.COLORMAP_SPRING)), "colour"),
+        ((rgb.astype(np.float32), tir), "float32"),
     ]:
         with pytest.raises(UserError, match=cause):
             model.predict(*sources, name="refused")

@@ -1,4 +1,4 @@
-"""Training augmentation. One warp moves all channels of a frame, so the modalities cannot drift apart."""
+"""Training augmentation. One warp moves all channels of a frame, so only `tir_shift` parts the modalities."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from remotedet.data.drift import move_thermal
 from remotedet.data.letterbox import PAD_VALUE
-from remotedet.data.lost_sensor import lose_sensor
 from remotedet.data.photometry import jitter
-from remotedet.modalities import MODALITIES
 from remotedet.options import TrainOptions
 
 MIN_SIDE = 2.0  # pixels; a thinner box is widened to this, since its overlap would be too brittle to learn from
@@ -52,22 +51,10 @@ def augment(
         boxes.append(piece.boxes + np.array([left, top, 0, 0, 0]))
         classes.append(piece.classes)
     jitter(canvas, modalities, options, random)
-    if len(modalities) > 1:
-        _disturb_rig(canvas, options, random)
+    if options.tir_shift and len(modalities) > 1:
+        drift = random.triangular(-1, 0, 1, 2) * options.tir_shift * width
+        move_thermal(canvas, [round(along) for along in drift], options.follow or "rgb")
     return Labelled(canvas, np.concatenate(boxes), np.concatenate(classes))
-
-
-def _disturb_rig(canvas: np.ndarray, options: TrainOptions, random: np.random.Generator) -> None:
-    """Loses a sensor, or shifts thermal while the labels stay with RGB."""
-    if options.modality_dropout and random.random() < options.modality_dropout:
-        lose_sensor(canvas, MODALITIES[random.integers(2)])
-    elif options.tir_shift:
-        height, width = canvas.shape[:2]
-        shift = (random.triangular(-1, 0, 1, 2) * options.tir_shift * width).round()
-        matrix = np.column_stack([np.eye(2), shift])
-        canvas[..., -1] = cv2.warpAffine(
-            canvas[..., -1], matrix, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
-        )
 
 
 def _random_linear_map(options: TrainOptions, random: np.random.Generator) -> np.ndarray:

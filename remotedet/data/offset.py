@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from remotedet.data.structure import Scene, edge_field, shift_scores, summit
+from remotedet.data.structure import Scene, edge_field, inner_summit, shift_scores
 
 WORKING_SIDE = 384
 CLEAR_PEAK = 7.0  # standard deviations above the other shifts
@@ -15,9 +15,7 @@ def measure_offset(rgb: np.ndarray, tir: np.ndarray) -> tuple[float, float] | No
     """
     fields = [edge_field(Scene.of(picture, WORKING_SIDE)) for picture in (tir, rgb)]
     (height, width), scores = fields[0].shape[:2], shift_scores(*fields)
-    reach = len(scores) // 2
-    row, column = divmod(int(scores.argmax()), scores.shape[1])
-    if {row, column} & {0, 2 * reach} or scores[row, column] <= CLEAR_PEAK * scores.std():
+    if (peak := inner_summit(scores)) is None or scores.max() <= CLEAR_PEAK * scores.std():
         return None
-    dx, dy = (summit(scores, row, column) - reach) * (rgb.shape[1] / width, rgb.shape[0] / height)
+    dx, dy = (peak - len(scores) // 2) * (rgb.shape[1] / width, rgb.shape[0] / height)
     return float(dx), float(dy)

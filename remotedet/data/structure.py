@@ -78,13 +78,19 @@ def correlation(product: np.ndarray) -> np.ndarray:
     return cv2.idft(product[..., None].view(np.float32), flags=cv2.DFT_SCALE)[..., 0]
 
 
-def shift_scores(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def shift_scores(first: np.ndarray, second: np.ndarray, furthest: float = REACH) -> np.ndarray:
     """How well two fields of one size fit for each move of the second. No move is at the middle of the square."""
     height, width = first.shape[:2]
-    reach = max(round(REACH * max(height, width)), 2)
+    reach = max(round(furthest * max(height, width)), 2)
     padded = cv2.getOptimalDFTSize(width + 2 * reach), cv2.getOptimalDFTSize(height + 2 * reach)
     scores = correlation(spectrum(first, padded) * spectrum(second, padded).conj())
     return np.roll(scores, (reach, reach), (0, 1))[: 2 * reach + 1, : 2 * reach + 1]
+
+
+def inner_summit(scores: np.ndarray) -> np.ndarray | None:
+    """The (x, y) of the best of a square of scores. On its rim, the true peak may lie beyond."""
+    row, column = divmod(int(scores.argmax()), len(scores))
+    return None if {row, column} & {0, len(scores) - 1} else summit(scores, row, column)
 
 
 def summit(scores: np.ndarray, row: int, column: int) -> np.ndarray:

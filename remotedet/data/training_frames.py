@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from remotedet.data.augment import Labelled
+from remotedet.data.drift import realign
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.free_memory import free_memory
 from remotedet.data.images import UnreadableImageError
@@ -25,19 +26,24 @@ NONE_READABLE = "None of the training images can be read."
 class SampleReader:
     """Names a damaged image once, and passes over it from then on."""
 
-    def __init__(self, samples: Sequence[Sample], modalities: Sequence[str], border: int, rig: Rig | None) -> None:
-        self.samples, self.modalities, self.border, self.rig = samples, modalities, border, rig
+    def __init__(
+        self, samples: Sequence[Sample], modalities: Sequence[str], border: int, rig: Rig | None, options: TrainOptions
+    ) -> None:
+        self.samples, self.modalities, self.border, self.rig, self.options = samples, modalities, border, rig, options
         self._unreadable: set[int] = set()
 
     def read(self, index: int, imgsz: tuple[int, int] | None = None) -> Frame | None:
         if index in self._unreadable:
             return None
         try:
-            return read_frame(self.samples[index].files, self.border, self.rig, imgsz).only(self.modalities)
+            frame = read_frame(self.samples[index].files, self.border, self.rig, imgsz).only(self.modalities)
         except UnreadableImageError as error:
             self._unreadable.add(index)
             LOGGER.warning(f"{error} Training skips it.")
             return None
+        if self.options.realign:
+            realign(frame.pixels, self.options.follow or "rgb")
+        return frame
 
     def frame_windows(self) -> dict[tuple[int, int], Tile]:
         """For each size of file, the part that is trained on: without its border, and seen by both cameras."""

@@ -31,7 +31,7 @@ class TrainingSet:
         rig: Rig | None = None,
     ) -> None:
         self.samples, self.modalities, self.border, self.options = samples, modalities, border, options
-        self.rig, reader = rig, SampleReader(samples, modalities, border, rig)
+        self.rig, reader = rig, SampleReader(samples, modalities, border, rig, options)
         channels = sum(CHANNELS[modality] for modality in modalities)
         tiling = choose_tiling(options)
         if tiling and options.imgsz not in (TrainOptions.imgsz, (tiling.side, tiling.side)):

@@ -37,7 +37,8 @@ class Checkpoint:
         tiles = stored_tiling(options)
         imgsz = (tiles.tile, tiles.tile) if tiles.tile else options["imgsz"]
         dropout = options.get("modality_dropout", 0.0) if len(built.modalities) > 1 else 0.0
-        card = ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles, dropout)
+        drift = options.get("realign", ModelCard.realign), options.get("follow") or ModelCard.follow
+        card = ModelCard(built.names, built.modalities, imgsz, self.border, options["gt"], tiles, dropout, *drift)
         if self.rig is None:
             return card
         rig = parse_rig(self.rig, "the checkpoint's rig")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from remotedet.data.drift import realign
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.lost_sensor import lose_sensor
@@ -43,8 +44,9 @@ def read_pair(
     drop: str | None = None,
     rig: Rig | None = None,
     imgsz: tuple[int, int] | None = None,
+    realigned: bool | None = None,
 ) -> Frame | UnreadableImageError:
-    """`border` takes the place of the model's own. The sensor that `drop` names is treated as lost."""
+    """`border` and `realigned` take the place of the model's own. The sensor that `drop` names is treated as lost."""
     try:
         frame = read_frame(pair, border or runtime.card.border, rig, imgsz).only(runtime.card.modalities)
     except UnreadableImageError as error:
@@ -53,6 +55,8 @@ def read_pair(
         refuse_forgotten_rig(runtime.card, frame.originals)
     if drop in pair:
         lose_sensor(frame.pixels, str(drop))
+    elif runtime.card.realign if realigned is None else realigned:
+        realign(frame.pixels, runtime.card.follow)
     return frame
 
 
@@ -66,7 +70,7 @@ def detect(
     rig: Rig | None = None,
 ) -> Iterator[Detections | UnreadableImageError]:
     """One outcome a pair, in order. The options are checked at once. `rig` takes the place of their `align`."""
-    read = partial(read_pair, runtime, border, drop=drop, rig=rig or load_rig(options.align))
+    read = partial(read_pair, runtime, border, drop=drop, rig=rig or load_rig(options.align), realigned=options.realign)
     if tiling := runtime.tiling(options):
         return _detect_scenes(runtime, read, pairs, tiling, options, classes)
     imgsz = runtime.image_bound(options.imgsz)

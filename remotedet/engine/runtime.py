@@ -24,6 +24,8 @@ class ModelCard:
     gt: str
     tiles: TileOptions = field(default_factory=TileOptions)  # tile is 0 if training turned it off, None if unset
     modality_dropout: float = 0.0  # above 0, it has learnt to do without either sensor
+    realign: bool = False
+    follow: str = "rgb"  # the camera that its boxes stay with when the two drift apart
 
     def usable(self, sources: Mapping[str, Any]) -> dict[str, Any]:
         """Of the user's `rgb` and `tir`, each None if not given, those that the model will see."""

@@ -10,6 +10,7 @@ import yaml
 
 from remotedet.data.rig import RESIZE, load_rig
 from remotedet.data.spec import DataSpec, load_data_spec
+from remotedet.data.splits import label_set
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
@@ -61,6 +62,8 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
         fusion=fusion,
         gt=options.gt or ("tir" if "tir" in modalities else "rgb"),
     )
+    on_thermal = label_set(spec, "train", str(options.gt)) in ("tir", "fusion")
+    options = replace(options, follow=options.follow or ("tir" if on_thermal else "rgb"))
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
     check_runs(detector)
@@ -137,8 +140,10 @@ def newest_last_checkpoint(options: TrainOptions) -> Path:
 def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]:
     stored = parse_values(TrainOptions, checkpoint.options)
     dropped = NOT_INHERITED | ({"gt"} if "modalities" in chosen else set())
+    if {"gt", "modalities"} & chosen.keys():
+        dropped |= {"follow"}
     if _names_other_data(chosen, stored):
-        dropped |= {"path", "align", "modalities", "gt", "tile", "overlap", "tile_scales"}
+        dropped |= {"follow", "path", "align", "modalities", "gt", "tile", "overlap", "tile_scales"}
     return {name: value for name, value in stored.items() if name not in dropped}
 
 

@@ -141,6 +141,7 @@ def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder
             "split": split.name,
             "gt": label_set(spec, split.name, split.gt),
             "drop": options.drop,
+            "realign": runtime.card.realign if options.realign is None else options.realign,
             "align": spec.rig and spec.rig.name,
             "images": len(split.samples),
             "unreadable": unreadable,

@@ -51,8 +51,8 @@ def parse_metadata(text: Mapping[str, str], path: Path) -> Metadata:
         keys = ("names", "modalities", "imgsz", "border", "gt", "stride", "shape")
         values = [json.loads(text[key]) for key in keys]
         tiles = stored_tiling({entry.name: json.loads(text.get(entry.name, "null")) for entry in fields(TileOptions)})
-        dropout = json.loads(text.get("modality_dropout", "0"))
+        optional = {key: json.loads(text[key]) for key in ("modality_dropout", "realign", "follow") if key in text}
     except (KeyError, json.JSONDecodeError) as error:
         raise UserError(f"{path} has damaged metadata: {error}") from error
     *card, stride, shape = (tuple(value) if isinstance(value, list) else value for value in values)
-    return Metadata(ModelCard(*card, tiles, dropout), stride, shape)  # type: ignore[arg-type, call-arg]
+    return Metadata(ModelCard(*card, tiles, **optional), stride, shape)  # type: ignore[arg-type, call-arg]

@@ -21,6 +21,7 @@ class DetectOptions(RigOptions, TileOptions, RunOptions):
     iou: float = option(0.4, share, "polygon IoU above which NMS drops a box")
     max_det: int = option(2000, count, "most detections an image or tile")
     agnostic_nms: bool = option(False, flag, "let boxes of different classes suppress each other")
+    realign: bool | None = option(None, flag, "measure and undo each pair's drift of a few pixels (as trained)")
 
 
 @dataclass(frozen=True)

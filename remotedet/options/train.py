@@ -65,7 +65,7 @@ class TrainOptions(RigOptions, TileOptions, RunOptions, DataOptions):
     hsv_v: float = option(0.4, share, "RGB brightness jitter")
     tir_contrast: float = option(0.3, share, "thermal gain and gamma jitter")
     tir_invert: float = option(0.0, share, "chance that hot and cold are swapped, on a mid-grey ground")
-    tir_shift: float = option(
-        0.0, number(float, 0, 0.1), "most that thermal shifts from RGB, as a share of the width"
-    )
-    modality_dropout: float = option(0.0, share, "chance that a sample loses a sensor, so that either serves alone")
+    tir_shift: float = option(0.0, number(float, 0, 0.1), "most that thermal shifts from RGB, as a share of the width")
+    modality_dropout: float = option(0.0, share, "share of samples that are learnt again with one sensor lost")
+    realign: bool = option(False, flag, "measure and undo each pair's drift of a few pixels")
+    follow: str | None = option(None, one_of("rgb", "tir"), "camera that boxes follow in a drift (the labels')")
