@@ -283,7 +283,9 @@ def test_one_palette_and_one_window_serve_the_whole_scene(kind, monkeypatch):
             file.write_colormap(1, dict(zip(ramp[0].tolist(), map(tuple, colours[0].tolist()), strict=True)))
     runtime = Blobs(0, ("tir",))
     run(tir="tir.tif", runtime=runtime, tile=100, overlap=0)
-    np.testing.assert_allclose(np.hstack([tile[50, :100, 0] for tile in runtime.inputs[:9]]), ramp[0], atol=10)
+    np.testing.assert_allclose(
+        np.hstack([tile[50, :100, 0] for tile in runtime.inputs[:9]]), ramp[0], atol=3 if kind == "inferno" else 10
+    )
 
 
 def test_a_false_overlap_and_none_are_refused():
@@ -317,6 +319,11 @@ def test_a_rig_corrects_the_georeferencing(capsys):
     Rig.from_matrix("", {"rgb": SIZE, "tir": SIZE}, moved).save(Path("rig.yaml"))
     assert miss(*run(write("rgb.tif", COLOUR), write("tir.tif", np.roll(HEAT, -30, 1)), align="rig.yaml")) < 0.7
     assert "takes the place of the georeferencing" in capsys.readouterr().err
+
+
+def test_realign_undoes_the_drift_between_two_surveys():
+    pair = write("rgb.tif", COLOUR), write("tir.tif", np.roll(HEAT, 8, 1))
+    assert miss(*run(*pair, realign=True)) < 2 and miss(*run(*pair)) > 7
 
 
 @pytest.mark.parametrize("kind", ["world file", "aux", "pixel is point"])

@@ -1,4 +1,5 @@
 import csv
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -59,11 +60,17 @@ def test_classes_keeps_a_track_by_its_vote():
 
 
 @pytest.mark.parametrize(
-    ("confidences", "count"),
-    [([0.27] * 8, 1), ([0.9, 0.9] + [0.2] * 6, 1), ([0.3, 0.3] + [0.12] * 6, 0), ([0.9] * 2 + [0] * 6, 0)],
+    ("confidences", "track_conf", "count"),
+    [
+        ([0.17] * 8, 0.15, 1),
+        ([0.9, 0.9] + [0.2] * 6, 0.25, 1),
+        ([0.5, 0.5] + [0.12] * 6, 0.25, 0),
+        ([0.9] * 2 + [0] * 6, 0.25, 0),
+    ],
 )
-def test_weak_boxes_carry_a_track_but_clutter_is_not_counted(confidences, count):
-    results = track(tir=clock("a.mp4", 9), runtime=judged(lambda frame, _: [([0, *confidences][frame], 0)]))
+def test_weak_boxes_carry_a_track_but_clutter_is_not_counted(confidences, track_conf, count):
+    runtime = judged(lambda frame, _: [([0, *confidences][frame], 0)])
+    results = track(tir=clock("a.mp4", 9), runtime=runtime, track_conf=track_conf)
     assert results[-1].counts["car"] == count
 
 
@@ -111,6 +118,20 @@ def test_counts_are_kept_by_an_interrupt_and_a_kill(monkeypatch, capsys):
     with pytest.raises(KeyboardInterrupt):
         track(tir=clock("a.mp4", 10), runtime=judged(judge), name="x")
     assert ["car", "1"] in on_disk and "Stopped after 5 frames.\nCounted: 1 car" in capsys.readouterr().out
+
+
+def test_sigterm_finishes_the_frame_and_the_files(monkeypatch):
+    def judge(frame, _):
+        if frame == 5:
+            send(signal.SIGTERM)
+        return [(0.9, 0)]
+
+    send = signal.raise_signal
+    monkeypatch.setattr(signal, "raise_signal", lambda _: None)  # the second time, it would end the tests
+    with pytest.raises(SystemExit, match="143"):
+        track(tir=clock("a.mp4", 10), runtime=judged(judge), name="x")
+    assert ["car", "1"] in table("runs/track/x/counts.csv")
+    assert len(videos.read_video("runs/track/x/a.mp4")) == len(table("runs/track/x/predictions.csv")[1:]) == 6
 
 
 def test_a_folder_of_frames_goes_by_their_numbers():

@@ -174,6 +174,30 @@ def test_a_frame_that_cannot_be_used_costs_only_itself(capsys):
     assert "Frame 2 is skipped: tir=a.mp4" in warnings and "2 frames" in warnings
 
 
+def in_palette(levels, palette=cv2.COLORMAP_JET):
+    return cv2.applyColorMap(levels, palette) if palette else np.dstack([levels] * 3)
+
+
+def test_a_palette_serves_frames_that_do_not_tell_it_and_can_change(capsys):
+    ramp = np.tile(np.linspace(0, 255, 160).astype(np.uint8), (64, 1))
+    dull, inferno = ramp // 10 + 10, cv2.COLORMAP_INFERNO
+    with pytest.raises(UserError, match="in colour"):
+        read_frame({"tir": in_palette(dull, inferno)})
+    frames = [(dull, inferno), (ramp, inferno), (dull, inferno), (ramp, cv2.COLORMAP_JET), (ramp, None)]
+    results = run(tir=write_video("a.mkv", [in_palette(*frame) for frame in frames], codec="ffv1", pixels="bgr0"))
+    assert "The frames before frame 1 are skipped: tir=a.mkv" in capsys.readouterr().err
+    for result, (levels, _) in zip(results, frames[1:], strict=True):
+        np.testing.assert_allclose(result.orig_img[..., 0], levels, atol=10)
+
+
+@pytest.mark.parametrize("frames", [3, 40])
+def test_a_video_in_no_palette_is_refused_with_one_message(frames, capsys):
+    photograph = cv2.resize(np.random.default_rng(0).integers(0, 256, (8, 20, 3), np.uint8), (160, 64))
+    with pytest.raises(UserError, match=r"tir=a\.mp4.*no known palette"):
+        run(tir=write_video("a.mp4", [photograph] * frames, rate=2), name="x")
+    assert not capsys.readouterr().err and not Path("runs").exists()
+
+
 def test_the_files(capsys):
     results = run(clock("=rgb.mp4", 30), clock("tir.mp4", 10, 10), name="x")
     folder = Path(results[0].save_dir)

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from unittest import mock
 
 import av
 import cv2
@@ -120,7 +121,8 @@ def serve(files, rate=30, seconds=2.0):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    no_proxy = mock.patch.dict("os.environ", no_proxy="*")  # FFmpeg would send even these requests to http_proxy
+    with no_proxy, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}"

@@ -22,6 +22,10 @@ _LUMA = np.array([0.114, 0.587, 0.299], np.float32)
 _ADVICE = "Export it as white-hot grey with no overlay"
 
 
+class UnknownPaletteError(UserError):
+    """A picture's colours do not tell its temperatures."""
+
+
 @dataclass(frozen=True)
 class _Samples:
     colours: np.ndarray  # (N, 3) float32 BGR
@@ -39,7 +43,10 @@ class _Fit:
 
 def palette_levels(picture: np.ndarray, name: str) -> np.ndarray:
     """From uint8 BGR to uint8 levels, 0 for the coldest. Refuses colour that follows no known palette."""
-    palette = identify(picture, name)
+    return levels_in(picture, identify(picture, name))
+
+
+def levels_in(picture: np.ndarray, palette: Palette) -> np.ndarray:
     luma = palette.colours @ _LUMA
     if (luma[16:] - luma[:-16]).min() > 4:
         # Brightness alone gives the level, and compression keeps it far sharper than colour.
@@ -54,23 +61,29 @@ def identify(picture: np.ndarray, name: str) -> Palette:
     if not fits or not _is_convincing(fits[0], samples):
         is_grey = np.median(np.ptp(samples.colours, axis=1)) < 8 if fits else True
         kind = "grey with marks or a tint, such as red-hot or an isotherm" if is_grey else "in no known palette"
-        raise UserError(
+        raise UnknownPaletteError(
             f"{name}: this thermal image is in colour, but {kind}, so its temperatures cannot be told. "
             f"{_ADVICE}, or check that rgb and tir are not swapped."
         )
     best, *others = fits
     rivals = [fit for fit in others if _is_rival(fit, best, samples)]
     if rivals:
-        raise UserError(
+        raise UnknownPaletteError(
             f"{name}: this thermal image is in colour that fits both the {best.palette.name} and the "
             f"{rivals[0].palette.name} palette, which disagree on what is hot. {_ADVICE}."
         )
     if best.palette.flaw:
-        raise UserError(
+        raise UnknownPaletteError(
             f"{name}: this thermal image is in colour, in the {best.palette.name} palette, which {best.palette.flaw}. "
             f"{_ADVICE}."
         )
     return best.palette
+
+
+def follows(picture: np.ndarray, palette: Palette) -> bool:
+    """Whether nothing speaks against a palette that is known already. That takes far less than to identify it."""
+    samples = _sample(picture)
+    return bool(samples.weights[_fit(palette, samples).errors >= 1].sum() <= 1 - _MIN_FIT)
 
 
 def _sample(picture: np.ndarray) -> _Samples:

@@ -16,6 +16,7 @@ from remotedet.data.listing import name_some
 from remotedet.data.live_feed import LiveFeed
 from remotedet.data.pairing import pair_sources
 from remotedet.data.time_pairing import pair_by_time
+from remotedet.data.video_palette import VideoPalette
 from remotedet.data.video_reader import Reader, Shot, open_reader
 from remotedet.data.video_source import is_video_source, url_scheme
 from remotedet.errors import UserError
@@ -56,6 +57,7 @@ class VideoFootage:
         self.seconds = min(reader.expected / reader.rate for reader in self._readers.values())  # 0 if not known
         self.stem = "stream" if lead.live or url_scheme(lead.source) else Path(lead.name).stem
         self._settled = time.monotonic() + SETTLING if self.live else 0
+        self._palette = VideoPalette()
         self._again: tuple[Reader, Iterator[Shot], Shot] | None = None
 
     def __iter__(self) -> Iterator[Moment]:
@@ -67,8 +69,7 @@ class VideoFootage:
         for shots in moments:
             start = shots[0].time if start is None else start
             self._used += 1
-            pair = {modality: shot.picture() for modality, shot in zip(self._readers, shots, strict=True)}
-            yield Moment(self._lead.name, shots[0].index, shots[0].time - start, dict(pair))
+            yield Moment(self._lead.name, shots[0].index, shots[0].time - start, self._pictures(shots))
         if not self._paired:
             both = " and ".join(self.source_names.values())
             raise UserError(f"{both} have no frames of the same time, with tir_delay={self._delay:g}.")
@@ -99,7 +100,13 @@ class VideoFootage:
             shot, self._again = later, (reader, shots, later)
         if shot.index != frame:
             raise UserError(f"{reader.name} has changed, and no longer has frame {frame}.")
-        return {next(iter(self._readers)): shot.picture()}
+        return self._pictures([shot])
+
+    def _pictures(self, shots: Iterable[Shot]) -> dict[str, Path | np.ndarray]:
+        return {
+            modality: self._palette.levels(shot.picture()) if modality == "tir" else shot.picture()
+            for modality, shot in zip(self._readers, shots, strict=False)
+        }
 
     def _feed(self, reader: Reader) -> Iterable[Shot]:
         if not reader.live:

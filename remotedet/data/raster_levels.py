@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from remotedet.data import thermal
-from remotedet.data.false_colour import _level_table, identify
+from remotedet.data.false_colour import identify, levels_in
 from remotedet.data.raster import Raster, Window
 from remotedet.errors import UserError
 
@@ -43,8 +43,7 @@ def _intensity_for(sample: np.ndarray, name: str) -> Levels:
         return grey
     if sample.dtype != np.uint8:
         raise UserError(f"{name}: false colour is read only with 8 bits. Export the temperatures as one band.")
-    table = _level_table(identify(sample, name))
-    return lambda values: table.take(cv2.cvtColor(values, cv2.COLOR_BGR2BGR565).view(np.uint16)[..., 0])
+    return partial(levels_in, palette=identify(sample, name))
 
 
 def _readings(raster: Raster, window: Window) -> np.ndarray:

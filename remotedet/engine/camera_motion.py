@@ -12,7 +12,7 @@ MOST_POINTS, FEWEST_POINTS = 100, 6
 
 
 class CameraMotion:
-    """Ultralytics' own estimate also follows the vehicles, sees only RGB, and works at half of any frame's size."""
+    """Ultralytics' own estimate sees only RGB, so it loses the ground at night, and it also follows the vehicles."""
 
     def __init__(self) -> None:
         self._before: tuple[np.ndarray, np.ndarray | None] | None = None

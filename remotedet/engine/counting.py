@@ -10,7 +10,7 @@ import numpy as np
 
 from remotedet.data.footage import Moment
 from remotedet.engine.run_folder import replacing
-from remotedet.engine.tables import FORMULA_STARTS
+from remotedet.engine.tables import as_text
 from remotedet.options import TrackOptions
 
 TRACK_COLUMNS = ["track_id", "class", "counted", "confidence", "frames"]
@@ -60,7 +60,7 @@ class Tally:
         return track
 
     def save(self, folder: Path) -> None:
-        cells = [f"'{name}" if name.startswith(FORMULA_STARTS) else name for name in self.names]
+        cells = [as_text(name) for name in self.names]
         counts = [[cells[kind], self._counts[kind]] for kind in self.wanted]
         _write_table(folder / "counts.csv", ["class", "count"], counts)
         tracks = [

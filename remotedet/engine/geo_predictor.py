@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from remotedet.data.drift import realign
 from remotedet.data.geo_header import GeoHeader
 from remotedet.data.georeference import Georeference
 from remotedet.data.homography import outline
@@ -106,6 +107,8 @@ class _Sweep:
         if (view := self.scene.read(tile, size)) is None:
             return None
         pixels, self._seen[tile] = view
+        if self.runtime.card.realign if self.options.realign is None else self.options.realign:
+            realign(pixels, self.runtime.card.follow)
         item = prepare_tile(self.runtime, self.tiling, lambda _: pixels, tile)
         item.gains, item.milliseconds["preprocess"] = np.divide(size, tile.size), since(started)
         return item

@@ -1,6 +1,5 @@
 """`Results` of an orthomosaic, which hold a preview in place of the scene."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,12 @@ from remotedet.data.gdal import gdal_session
 from remotedet.data.georeference import Georeference
 from remotedet.data.homography import Size
 from remotedet.engine.geojson import features
-from remotedet.engine.results import as_bgr
+from remotedet.engine.pictures import as_bgr
+from remotedet.engine.results import ExtendedResults
 from remotedet.errors import UserError
 
 
-class SceneResults(Results):
+class SceneResults(ExtendedResults):
     """`obb` and `orig_shape` are in the file's pixels, however small `orig_img` is."""
 
     def __init__(
@@ -41,12 +41,6 @@ class SceneResults(Results):
         with gdal_session():
             found = list(features(self.path, rows, list(self.names.values()), self._place))
         return {"type": "FeatureCollection", "features": found}
-
-    def new(self) -> "SceneResults":
-        """So that `cpu()` and slices stay of this kind."""
-        empty = copy.copy(self)
-        empty.obb = None
-        return empty
 
     def plot(self, *args: Any, **kwargs: Any) -> Any:
         picture = self.orig_img if kwargs.get("img") is None else kwargs["img"]

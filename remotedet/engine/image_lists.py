@@ -36,10 +36,13 @@ class ImageLists:
             pair = {modality: self._link(file, Path("images", modality, name)) for modality, file in pair.items()}
         else:
             pair = {modality: file.absolute() for modality, file in pair.items()}
+        self._list(pair)
+        return True
+
+    def _list(self, pair: Mapping[str, Path]) -> None:
         for modality, file in pair.items():
             with self.files[modality].open("a", encoding="utf-8", errors="surrogateescape") as listing:
                 listing.write(f"{file.as_posix()}\n")
-        return True
 
     def _link(self, file: Path, stem: Path) -> Path:
         relative = Path(f"{stem}{file.suffix}")

@@ -2,11 +2,13 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
+Item = TypeVar("Item")
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
@@ -37,3 +39,16 @@ def deferred_stop() -> Iterator[list[int]]:
     if caught:
         signal.raise_signal(caught[0])
         raise SystemExit(128 + caught[0])  # a container's first process outlives SIGTERM
+
+
+def stoppable(items: Generator[Item, None, None]) -> Iterator[Item]:
+    """A stop lets the generator finish its item and clean up. The caller's code, between items, stops as ever."""
+    with closing(items):
+        while True:
+            with deferred_stop() as stop:
+                taken = list(islice(items, 1))
+                if stop:
+                    items.close()
+            if not taken:
+                return
+            yield taken.pop()

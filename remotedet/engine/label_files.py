@@ -25,17 +25,19 @@ _HEADING = """\
 
 
 class LabelFiles:
-    def __init__(self, folder: Path, names: Sequence[str], options: PredictOptions) -> None:
+    def __init__(
+        self, folder: Path, names: Sequence[str], options: PredictOptions, images: ImageLists | None = None
+    ) -> None:
         self.folder, self.names, self.options = folder, names, options
         self.formats = [name for name, asked in (("yolo", options.save_txt), ("dota", options.save_dota)) if asked]
         self.dota_names = _without_spaces(names)
-        self.images: ImageLists | None = None
+        self.images = images
         self.border = -1  # the widest that was cropped so far
         for name in self.formats:
             (folder / _FOLDERS[name]).mkdir()
 
-    def add(self, image: str, found: Detections) -> str:
-        """Returns the name that the image's labels have."""
+    def add(self, image: str, found: Detections, tile: int | None = None, listed: bool = True) -> str:
+        """Returns the name that the image's labels have. `tile` takes the place of the option."""
         originals = found.frame.originals
         self.images = self.images or ImageLists(self.folder, {key: getattr(self.options, key) for key in originals})
         name = self.images.name(image)
@@ -46,9 +48,9 @@ class LabelFiles:
             text = self._text(label_format, corners[seen], found.classes[seen], size)
             (self.folder / _FOLDERS[label_format] / f"{name}.txt").write_text(text, encoding="utf-8")
         # Listed last, so that an interrupted run leaves no image that would be taken for background.
-        if self.images.add(image) and found.frame.offset > self.border:
+        if listed and self.images.add(image) and found.frame.offset > self.border:
             self.border = found.frame.offset
-            self._write_data_yaml(self.images.files)
+            self._write_data_yaml(self.images.files, tile or self.options.tile)
         return name
 
     def _text(self, label_format: str, corners: np.ndarray, classes: np.ndarray, size: tuple[int, ...]) -> str:
@@ -58,13 +60,13 @@ class LabelFiles:
         rows = zip(classes, corners.reshape(-1, 8).tolist(), strict=True)
         return "".join(_DOTA_ROW % (*row, self.dota_names[index]) for index, row in rows)
 
-    def _write_data_yaml(self, lists: dict[str, Path]) -> None:
+    def _write_data_yaml(self, lists: dict[str, Path], tile: int | None) -> None:
         settings: dict[str, Any] = {"border": self.border}
         if rig := load_rig(self.options.align):
             rig.save(self.folder / "rig.yaml")
             settings["align"] = "rig.yaml"
-        if self.options.tile:
-            settings["recipe"] = {"tile": self.options.tile}
+        if tile:
+            settings["recipe"] = {"tile": tile}
         aliases = {word: name for word, name in zip(self.dota_names, self.names, strict=True) if word != name}
         for label_format, file in zip(self.formats, ("data.yaml", "data-dota.yaml"), strict=False):
             labels = _FOLDERS[label_format]

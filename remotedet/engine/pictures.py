@@ -20,24 +20,30 @@ def side_by_side(
     panels: Iterable[np.ndarray], boxes: np.ndarray, classes: np.ndarray, captions: Sequence[str] = ()
 ) -> np.ndarray:
     """A BGR picture of BGR or grey panels of one size, each with all the boxes."""
-    drawn = []
-    for panel in panels:
-        zoom = min(max(MIN_PANEL_SIDE // max(panel.shape[:2]), 1), MAX_PANEL_SIDE / max(panel.shape[:2]))
-        panel = cv2.resize(panel, None, fx=zoom, fy=zoom)
-        if panel.ndim == 2:
-            panel = cv2.cvtColor(panel, cv2.COLOR_GRAY2BGR)
-        # In a large scene, lines that suit the picture would hide the objects.
-        usual_breadth = np.median(boxes[:, 3]) * zoom if len(boxes) else 0
-        thickness = max(round(min(max(panel.shape) / 800, usual_breadth / 10)), 1)
-        for index, corners in enumerate((boxes_to_corners(boxes) * zoom).round().astype(np.int32)):
+    panels = list(panels)
+    longest = max(panels[0].shape[:2])
+    zoom = min(max(MIN_PANEL_SIDE // longest, 1), MAX_PANEL_SIDE / longest)
+    height, width = (max(round(side * zoom), 1) for side in panels[0].shape[:2])
+    # In a large scene, lines that suit the picture would hide the objects.
+    usual_breadth = np.median(boxes[:, 3]) * zoom if len(boxes) else 0
+    thickness = max(round(min(longest * zoom / 800, usual_breadth / 10)), 1)
+    outlines = (boxes_to_corners(boxes) * zoom).round().astype(np.int32)
+    picture = np.empty((height, width * len(panels), 3), np.uint8)  # drawn in place: copies are most of a frame's cost
+    for panel, place in zip(panels, np.hsplit(picture, len(panels)), strict=True):
+        cv2.resize(as_bgr(panel), (width, height), dst=place)
+        for index, corners in enumerate(outlines):
             colour = _class_colour(classes[index])
-            cv2.polylines(panel, [corners], True, colour, thickness, cv2.LINE_AA)
+            cv2.polylines(place, [corners], True, colour, thickness, cv2.LINE_AA)
             if captions:
                 corner = (corners.min(0) - (0, 2)).clip((0, 10 * thickness)).tolist()
                 font = cv2.FONT_HERSHEY_SIMPLEX
-                cv2.putText(panel, captions[index], corner, font, 0.35 * thickness, colour, thickness, cv2.LINE_AA)
-        drawn.append(panel)
-    return np.hstack(drawn)
+                cv2.putText(place, captions[index], corner, font, 0.35 * thickness, colour, thickness, cv2.LINE_AA)
+    return picture
+
+
+def as_bgr(picture: np.ndarray) -> np.ndarray:
+    """A grey picture may have an axis for its one channel."""
+    return picture if picture.shape[2:] == (3,) else cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
 
 
 def _class_colour(index: int) -> list[float]:

@@ -11,7 +11,7 @@ from remotedet.engine.pictures import save_picture
 
 
 class SavedFrames(ImageLists):
-    """They are kept as decoded, unaligned and at their own depth, and so are read again as they were."""
+    """They are kept unaligned and at their own depth, and so are read again as they were."""
 
     def __init__(self, folder: Path, modalities: Iterable[str], stem: str) -> None:
         self.folder, self._stem, self.names = folder, stem, {}
@@ -29,7 +29,5 @@ class SavedFrames(ImageLists):
         return str(next(iter(self._saved.values())))
 
     def add(self, image: str) -> bool:
-        for modality, file in self._saved.items():
-            with self.files[modality].open("a", encoding="utf-8", errors="surrogateescape") as listing:
-                listing.write(f"{file.as_posix()}\n")
+        self._list(self._saved)
         return True

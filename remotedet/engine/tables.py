@@ -15,22 +15,27 @@ from remotedet.geometry import boxes_to_corners
 
 COLUMNS = ["image", "class", "confidence", "cx", "cy", "w", "h", "angle_deg"]
 COLUMNS += [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet would evaluate a cell that starts so
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet would evaluate a cell that starts so
+
+
+def as_text(cell: str) -> str:
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
 
 
 class PredictionTable:
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
-        self.path = path
-        self.names = [f"'{name}" if name.startswith(FORMULA_STARTS) else name for name in names]
-        self._append([COLUMNS])
+    def __init__(self, path: Path, names: Sequence[str], more_columns: Sequence[str] = ()) -> None:
+        self.path, self.names = path, [as_text(name) for name in names]
+        self._append([[*COLUMNS, *more_columns]])
 
-    def add(self, image: str, found: Detections) -> None:
-        image = f"./{image}" if image.startswith(FORMULA_STARTS) else image
+    def add(self, image: str, found: Detections, *more_columns: Sequence) -> None:
+        image = f"./{image}" if image.startswith(_FORMULA_STARTS) else image
         # Rounding must not carry an angle to +90, which is outside its range.
         degrees = np.minimum(np.degrees(found.boxes[:, 4]), 89.999)
         numbers = np.column_stack([found.boxes[:, :4], degrees, boxes_to_corners(found.boxes).reshape(-1, 8)])
-        rows = zip(found.classes, found.confidences.round(6).tolist(), numbers.round(3).tolist(), strict=True)
-        self._append([[image, self.names[index], confidence, *values] for index, confidence, values in rows])
+        rows = zip(
+            found.classes, found.confidences.round(6).tolist(), numbers.round(3).tolist(), *more_columns, strict=True
+        )
+        self._append([[image, self.names[index], score, *values, *more] for index, score, values, *more in rows])
 
     def _append(self, rows: list[list]) -> None:
         with self.path.open("a", newline="", encoding="utf-8", errors="surrogateescape") as file:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from ultralytics.engine.results import OBB
+from ultralytics.utils import ROOT, YAML
 
 from remotedet.data.footage import Moment
 from remotedet.engine.camera_motion import CameraMotion
@@ -20,19 +21,15 @@ class Tracker:
         require_extra("lap", "video")  # Ultralytics would try to install it
         from ultralytics.trackers import BOTSORT, BYTETracker
 
-        settings = SimpleNamespace(
-            track_high_thresh=options.track_conf,
-            new_track_thresh=options.track_conf,
-            track_low_thresh=0,  # conf= has been applied
-            track_buffer=1,  # set at each frame
-            match_thresh=0.8,
-            fuse_score=False,  # with it, a box under confidence 0.3 could never start a track
-            gmc_method=None,
-            with_reid=False,
-            proximity_thresh=0.5,
-            appearance_thresh=0.8,
-        )
-        self._tracker = (BOTSORT if options.tracker == "botsort" else BYTETracker)(settings)
+        stock = YAML.load(ROOT / f"cfg/trackers/{options.tracker}.yaml")
+        ours = {
+            "track_high_thresh": options.track_conf,
+            "new_track_thresh": options.track_conf,
+            "track_low_thresh": 0,  # conf= has been applied
+            # Weighing a match by its confidence keeps ids apart, but lets no box under 0.3 start a track.
+            "fuse_score": options.track_conf >= stock["new_track_thresh"],
+        }
+        self._tracker = (BOTSORT if options.tracker == "botsort" else BYTETracker)(SimpleNamespace(**stock | ours))
         self._camera = CameraMotion() if options.tracker == "botsort" else None
         self._max_gap = options.max_gap
         self._start: float | None = None

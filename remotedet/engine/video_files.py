@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -22,36 +21,23 @@ MAX_PANEL_SIDE = 1920  # two side by side are as wide as players decode
 COUNT_INTERVAL = 5  # seconds between saves of the counts, which is what a kill can lose of them
 
 
-class FrameTable(PredictionTable):
-    """The usual columns, then `frame`, `time` and, from track, `track_id`."""
-
-    def __init__(self, path: Path, names: Sequence[str], tracked: bool) -> None:
-        self._endings: list[list] = [["frame", "time", *["track_id"] * tracked]]
-        super().__init__(path, names)
-
-    def add_frame(self, moment: Moment, found: Detections, ids: np.ndarray | None) -> None:
-        when = [moment.frame, round(moment.time, 3)]
-        self._endings = [when] * len(found.boxes) if ids is None else [[*when, number] for number in ids.tolist()]
-        self.add(moment.image, found)
-
-    def _append(self, rows: list[list]) -> None:
-        super()._append([row + ending for row, ending in zip(rows, self._endings, strict=True)])
-
-
 class VideoFiles:
     def __init__(self, names: Sequence[str], footage: Footage, options: PredictOptions, tally: Tally | None) -> None:
         self._names, self._tally, self._counted_at = names, tally, time.monotonic()
         self.folder = create_run_folder("track" if tally else "predict", options)
-        self._table = FrameTable(self.folder / "predictions.csv", names, tally is not None)
+        more_columns = ["frame", "time", "track_id"] if tally else ["frame", "time"]
+        self._table = PredictionTable(self.folder / "predictions.csv", names, more_columns)
         self._dota = DotaFiles(self.folder / "dota", names) if options.save_dota else None
-        self._labels = LabelFiles(self.folder, names, options) if options.save_txt or options.save_dota else None
-        self._frames = None
-        if self._labels and isinstance(footage, VideoFootage):
-            self._labels.images = self._frames = SavedFrames(self.folder, footage.source_names, footage.stem)
+        self._labels = self._frames = None
+        if options.save_txt or options.save_dota:
+            if isinstance(footage, VideoFootage):
+                self._frames = SavedFrames(self.folder, footage.source_names, footage.stem)
+            self._labels = LabelFiles(self.folder, names, options, self._frames)
         self._video = VideoWriter(self.folder / f"{footage.stem}.mp4", footage.rate) if options.save else None
 
     def add(self, moment: Moment, found: Detections, ids: np.ndarray | None) -> None:
-        self._table.add_frame(moment, found, ids)
+        when = [[value] * len(found.boxes) for value in (moment.frame, round(moment.time, 3))]
+        self._table.add(moment.image, found, *when, *([] if ids is None else [ids.tolist()]))
         if self._labels:
             stem = self._labels.add(self._frames.save(moment) if self._frames else moment.image, found)
             if self._dota:

@@ -1,7 +1,7 @@
 """Predicts or tracks on videos and streams, and writes the results as they come."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, cast
@@ -9,14 +9,17 @@ from typing import Any, cast
 import numpy as np
 from ultralytics.engine.results import Results
 
+from remotedet.data.false_colour import UnknownPaletteError
 from remotedet.data.footage import Footage, FrameFootage, Moment, VideoFootage
 from remotedet.data.frames import read_frame
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.rig import load_rig
 from remotedet.data.video_source import is_video_source
 from remotedet.engine.inference import Detections, detect
+from remotedet.engine.interruption import stoppable
+from remotedet.engine.pictures import as_bgr
 from remotedet.engine.progress import progress_bar, verbosity
-from remotedet.engine.results import as_bgr, as_results
+from remotedet.engine.results import as_results
 from remotedet.engine.runtime import Runtime
 from remotedet.engine.tracking import Tracker
 from remotedet.engine.video_files import VideoFiles
@@ -26,6 +29,7 @@ from remotedet.log import LOGGER
 from remotedet.options import PredictOptions, TrackOptions
 
 HELD_BYTES = 500_000_000  # of pictures in a list of results; later ones are read again when asked for
+PATIENCE = 5  # seconds of footage in which a first usable frame must come
 
 Detector = Callable[[list[Any]], Iterator[Any]]
 
@@ -36,12 +40,12 @@ def predict_video(
     """Checks the sources at once, and detects as the results are asked for."""
     results = _run(runtime, sources, options, write)
     next(results)  # now dropping the iterator closes the sources, even if it is never read
-    return cast(Iterator[Results], results)
+    return cast(Iterator[Results], stoppable(results))
 
 
 def _run(
     runtime: Runtime, sources: Mapping[str, Any], options: PredictOptions, write: bool
-) -> Iterator[Results | None]:
+) -> Generator[Results | None, None, None]:
     names = runtime.card.names
     tracker = Tracker(names, options) if isinstance(options, TrackOptions) else None
     tally = tracker.tally if tracker else None
@@ -94,26 +98,33 @@ def _open(sources: Mapping[str, Any], options: PredictOptions, resources: ExitSt
 
 
 def _detections(detector: Detector, footage: Footage, batch: int) -> Iterator[tuple[Moment, Detections]]:
-    """A fault in the first frame is the footage's. A later one, such as a camera's menu, costs only its frames."""
-    moments, detected, skipped = iter(footage), 0, 0
+    """A frame that cannot be used, such as a camera's menu, costs only itself. At the start, the fault is the run's."""
+    moments, detected, skipped, first_fault = iter(footage), False, 0, ""
     while group := list(itertools.islice(moments, batch)):
         for moment, found in zip(group, _outcomes(detector, group), strict=True):
             if isinstance(found, Detections):
-                detected += 1
+                if skipped and not detected:
+                    LOGGER.warning(f"The frames before frame {moment.frame:,} are skipped: {first_fault}")
+                detected = True
                 yield moment, found
                 continue
-            fault = str(found)
-            for modality, label in footage.source_names.items():
-                fault = fault.replace(f"the {modality} array", label)
-            if not detected and not isinstance(found, UnreadableImageError):
-                raise UserError(fault)
-            if not skipped:
-                LOGGER.warning(f"Frame {moment.frame:,} is skipped: {fault}")
-            skipped += 1
+            skipped, first_fault = skipped + 1, first_fault or _with_sources_named(found, footage)
+            may_clear = isinstance(found, UnreadableImageError | UnknownPaletteError)
+            if not detected and not (may_clear and skipped < max(PATIENCE * footage.rate, PATIENCE)):
+                raise UserError(_with_sources_named(found, footage))
+            if detected and skipped == 1:
+                LOGGER.warning(f"Frame {moment.frame:,} is skipped: {first_fault}")
     if not detected:
-        raise UserError("None of the frames can be read.")
+        raise UserError(first_fault)
     if skipped > 1:
         LOGGER.warning(f"In all, {skipped:,} frames could not be used.")
+
+
+def _with_sources_named(error: UserError, footage: Footage) -> str:
+    fault = str(error)
+    for modality, label in footage.source_names.items():
+        fault = fault.replace(f"the {modality} array", label)
+    return fault
 
 
 def _outcomes(detector: Detector, group: list[Moment]) -> list[Detections | UserError]:

@@ -1,6 +1,5 @@
 """`Results` of a video, which can let go of their picture."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -9,9 +8,10 @@ from ultralytics.engine.results import OBB, Results
 
 from remotedet.data.footage import Moment
 from remotedet.engine.counting import Tally
+from remotedet.engine.results import ExtendedResults
 
 
-class FrameResults(Results):
+class FrameResults(ExtendedResults):
     """Also has `frame`, `time` and, from track, the `counts` so far."""
 
     def __init__(self, plain: Results, moment: Moment, ids: np.ndarray | None, tally: Tally | None) -> None:
@@ -29,9 +29,3 @@ class FrameResults(Results):
     def orig_img(self, picture: np.ndarray | Callable[[], np.ndarray]) -> None:
         """A function is called whenever the picture is asked for."""
         self._picture = picture
-
-    def new(self) -> "FrameResults":
-        """So that `cpu()` and slices keep the extra fields, and do not ask for the picture."""
-        empty = copy.copy(self)
-        empty.obb = None
-        return empty
