@@ -3,6 +3,7 @@
 python benchmarks/registration.py DRONEVEHICLE_FOLDER MSRS_FOLDER
 """
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from remotedet.data.frames import read_frame
 from remotedet.data.homography import from_opencv, project, shift, size_of, warp
 from remotedet.data.rig_estimate import LONGEST_SIDE, estimate_rig
-from remotedet.data.structure import Scene
+from remotedet.data.structure import Scene, edge_field, inner_summit, shift_scores
 
 SEED, GOOD, WRONG = 2027, 3, 15  # the last two in RGB pixels
 
@@ -105,33 +106,18 @@ def unrelated(groups):
         print(f"unrelated | {name} | answers {sum(method(group) is not None for group in groups)} of {len(groups)}")
 
 
-def own_misregistration(title, pairs):
-    """By mutual information, which shares nothing with the methods above: a descent on zoom, turn and shift."""
+def local_offsets(title, pairs, side=128):
+    """Square by square, the one shift that best suits all the pairs as released, and again through their rig."""
     size = size_of(pairs[0][0])
-    levelled = [(cv2.equalizeHist(rgb) // 8, cv2.equalizeHist(cv2.GaussianBlur(tir, (0, 0), 1))) for rgb, tir in pairs]
-
-    def matrix_of(values):
-        return about_centre(size, 1 + values[0] / 300, values[1] / 5, values[2:])
-
-    def information(values):
-        total, inner = 0.0, np.s_[20:-20:2, 20:-20:2]
-        for rgb, tir in levelled:
-            cells = rgb[inner].astype(int) * 32 + warp(tir, matrix_of(values), size)[inner] // 8
-            joint = np.bincount(cells.ravel(), minlength=1024).reshape(32, 32) / cells.size + 1e-12
-            total += (joint * np.log(joint / joint.sum(0) / joint.sum(1)[:, None])).sum()
-        return total
-
-    values = np.zeros(4)
-    best = information(values)
-    for step in (2, 2, 1, 1, 0.5, 0.5):
-        for change in np.vstack([np.eye(4), -np.eye(4)]) * step:
-            if (score := information(values + change)) > best:
-                best, values = score, values + change
-    matrix, same = matrix_of(values), np.eye(3)
-    print(
-        f"{title} as released | by mutual information off by {error(matrix, same, same, size):.1f} px "
-        f"(zoom {1 + values[0] / 300:.3f}) | remotedet is {error(ours(pairs), same, matrix, size):.1f} px from that"
-    )
+    for state, matrix in (("as released", np.eye(3)), ("through the rig", ours(pairs))):
+        scenes = [(Scene.of(rgb, LONGEST_SIDE), Scene.of(tir, LONGEST_SIDE).warped(matrix, size)) for rgb, tir in pairs]
+        fields = np.array([[edge_field(scene) for scene in pair] for pair in scenes])
+        moves = []
+        for top, left in itertools.product(*(range(0, length - side + 1, side // 2) for length in size[::-1])):
+            scores = sum(shift_scores(*pair[:, top : top + side, left : left + side], 0.1) for pair in fields)
+            if (peak := inner_summit(scores)) is not None:
+                moves.append(np.hypot(*(peak - len(scores) // 2)))
+        print(f"{title}, {state} | local offset: mean {np.mean(moves):.1f} px, largest {np.max(moves):.1f} px")
 
 
 def main():
@@ -153,8 +139,8 @@ def main():
     strangers = [(rgb, day[index - len(day) // 2][1]) for index, (rgb, _) in enumerate(day)]
     mixed = [(day[index][0], tir) for index, (_, tir) in enumerate(drone)]
     unrelated([[pair] for pair in strangers[::2] + mixed] + [strangers[1::9], strangers[4::9]])
-    own_misregistration("DroneVehicle", drone)
-    own_misregistration("MSRS day", day[::4])
+    local_offsets("DroneVehicle", drone)
+    local_offsets("MSRS day", day[::4])
 
 
 if __name__ == "__main__":

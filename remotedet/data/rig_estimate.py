@@ -17,6 +17,9 @@ LONGEST_SIDE = 2048  # at which a picture is kept; a view a third as wide still 
 ROUGH_SIDE, JUDGED_SIDE, FINE_SIDE = 200, 330, 550  # of a square as large as the common view is drawn
 PATCH, REACH = 32, 7  # pixels of that drawing
 FEWEST_MATCHES = 12
+# With lens distortion or parallax, no homography suits a whole frame. A tight fit shows most clearly that the pictures
+# match, but follows the middle and loses the edges, so the last fits are loose.
+TIGHT, LOOSE = 1, 5
 CLEAR_MATCH = 7.5  # standard deviations by which a rig must beat the same one shifted
 SOME_MATCH = 4.0  # what a pair needs to have a say, once the rig is known roughly
 
@@ -25,7 +28,6 @@ SOME_MATCH = 4.0  # what a pair needs to have a say, once the rig is known rough
 class Estimate:
     matrix: np.ndarray  # from thermal to RGB coordinates
     model: str
-    score: float  # to compare with CLEAR_MATCH
     used: list[bool]  # for each pair
 
 
@@ -33,7 +35,7 @@ def estimate_rig(pairs: Pairs, sizes: tuple[Size, Size]) -> Estimate | None:
     """`sizes` are those of the RGB and thermal files, which the scenes may be smaller than."""
     for stage in STAGES:
         models = tuple(MODELS)[stage.stretched :]
-        roughs = [_refine(pairs, guess, ROUGH_SIDE, models[:1]) for guess in guess_matrices(pairs, stage)]
+        roughs = [_refine(pairs, guess, ROUGH_SIDE, models[:1], TIGHT) for guess in guess_matrices(pairs, stage)]
         judged = [(rough[0], _shift_scores(pairs, rough[0])) for rough in roughs if rough]
         if judged and (found := _confirm(pairs, *max(judged, key=lambda each: _clarity(each[1])), models)):
             matrix = stretch(pairs[0][0].size, sizes[0]) @ found.matrix @ stretch(sizes[1], pairs[0][1].size)
@@ -45,12 +47,12 @@ def _confirm(pairs: Pairs, matrix: np.ndarray, scores: list[np.ndarray], models:
     used = [_clarity([each]) > SOME_MATCH for each in scores]
     if not (pairs := list(itertools.compress(pairs, used))):
         return None
-    for side in (JUDGED_SIDE, FINE_SIDE, FINE_SIDE):
-        if not (fitted := _refine(pairs, matrix, side, models)):
-            return None
-        matrix, model = fitted
-    score = _clarity(_shift_scores(pairs, matrix))
-    return Estimate(matrix, model, score, used) if score > CLEAR_MATCH else None
+    fitted = _refine(pairs, matrix, JUDGED_SIDE, models, TIGHT)
+    if not fitted or _clarity(_shift_scores(pairs, fitted[0])) <= CLEAR_MATCH:
+        return None
+    for _ in range(3):
+        fitted = _refine(pairs, fitted[0], FINE_SIDE, models, LOOSE) or fitted
+    return Estimate(*fitted, used)
 
 
 class _Drawing:
@@ -83,7 +85,9 @@ def _clarity(scores: Sequence[np.ndarray]) -> float:
     return float(total[middle - 2 : middle + 3, middle - 2 : middle + 3].max() / (total.std() + 1e-9))
 
 
-def _refine(pairs: Pairs, matrix: np.ndarray, side: int, models: tuple[str, ...]) -> tuple[np.ndarray, str] | None:
+def _refine(
+    pairs: Pairs, matrix: np.ndarray, side: int, models: tuple[str, ...], leeway: float
+) -> tuple[np.ndarray, str] | None:
     drawing = _Drawing(pairs, matrix, side)
     found = [match for fields in drawing.fields for match in _match_patches(*fields)]
     if len(found) < FEWEST_MATCHES:
@@ -92,8 +96,9 @@ def _refine(pairs: Pairs, matrix: np.ndarray, side: int, models: tuple[str, ...]
     sharpness, axes = np.linalg.eigh(bends)
     shares = (sharpness / sharpness[:, 1:].clip(1e-9)).clip(0.02, 1)
     shapes = np.sqrt(shares)[..., None] * axes.transpose(0, 2, 1)
-    matches = Matches(project(np.linalg.inv(drawing.from_tir), places), places + moves, shapes, peaks**2)
-    if not (fitted := fit_robustly(matches, drawing.from_tir, models)) or not keeps_whole(fitted[0], pairs[0][1].size):
+    matches = Matches(project(np.linalg.inv(drawing.from_tir), places), places + moves, shapes, peaks)
+    fitted = fit_robustly(matches, drawing.from_tir, models, leeway)
+    if not fitted or not keeps_whole(fitted[0], pairs[0][1].size):
         return None
     return np.linalg.inv(drawing.from_rgb) @ fitted[0], fitted[1]
 

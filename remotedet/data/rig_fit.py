@@ -9,8 +9,9 @@ from remotedet.data.homography import project, shift
 # Each model's parameters as the first eight entries of a 3x3 matrix.
 _SIMILARITY = [[1, 0, 0, 0, 1, 0, 0, 0], [0, -1, 0, 1, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0, 0]]
 MODELS = {"similarity": np.array(_SIMILARITY).T, "affine": np.eye(8)[:, :6], "homography": np.eye(8)}
-TOLERANCES = (4, 4, 3, 3, 2, 2, 2, 2, 2, 2)  # pixels, for each round: wide at first, to escape a poor start
-RICHER_GAIN = 1.06  # how much more support a richer model needs; parallax alone gives it some
+ROUNDS, CELLS = 8, 6  # of reweighting; along each side of the view
+CLOSE = 2  # pixels: the least tolerance, and the one by which models are compared
+RICHER_GAIN = 1.1  # how much more support a richer model needs; parallax alone gives it some
 
 
 class Matches(NamedTuple):
@@ -43,22 +44,43 @@ def _centring(points: np.ndarray) -> np.ndarray:
     return np.diag([gain, gain, 1]) @ shift(*-points.mean(0))
 
 
-def fit_robustly(matches: Matches, start: np.ndarray, models: tuple[str, ...]) -> tuple[np.ndarray, str] | None:
-    """Of `models`, from the simplest on, the best supported by matches of which many are wrong."""
+def fit_robustly(
+    matches: Matches, start: np.ndarray, models: tuple[str, ...], leeway: float
+) -> tuple[np.ndarray, str] | None:
+    """Of `models`, from the simplest on, the best supported by matches of which many are wrong.
+
+    Every part of the view has a like say. A match loses its own at about `leeway` times the median error.
+    """
+    matches = matches._replace(weights=_evened(matches))
     best, needed = None, 0.0
     for model in models:
         matrix = start
         try:
-            for tolerance in TOLERANCES:
-                matrix = fit(matches._replace(weights=_agreement(matches, matrix, tolerance, power=2)), model)
+            for _ in range(ROUNDS):
+                errors = matches.errors(matrix)
+                tolerance = max(leeway * _weighted_median(errors, matches.weights), CLOSE)
+                matrix = fit(matches._replace(weights=matches.weights * _agreement(errors, tolerance) ** 2), model)
         except np.linalg.LinAlgError:
             break
-        if (support := _agreement(matches, matrix, TOLERANCES[-1], power=1).sum()) > needed:
+        if (support := matches.weights @ _agreement(matches.errors(matrix), CLOSE)) > needed:
             best, needed = (matrix, model), support
         needed *= RICHER_GAIN
     return best
 
 
-def _agreement(matches: Matches, matrix: np.ndarray, tolerance: float, power: int) -> np.ndarray:
-    """Geman and McClure's: with power 2, the weights that raise the sum with power 1."""
-    return matches.weights / (1 + (matches.errors(matrix) / tolerance) ** 2) ** power
+def _evened(matches: Matches) -> np.ndarray:
+    """The weights of each cell of a grid add up to about 1, unless it holds next to nothing."""
+    places = matches.targets - matches.targets.min(0)
+    cells = (places / (places.max(0) + 1) * CELLS).astype(int) @ (1, CELLS)
+    totals = np.bincount(cells, matches.weights)[cells]
+    return matches.weights / (totals + 0.1 * np.median(totals))
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = values.argsort()
+    return float(np.interp(weights.sum() / 2, weights[order].cumsum(), values[order]))
+
+
+def _agreement(errors: np.ndarray, tolerance: float) -> np.ndarray:
+    """Geman and McClure's. Least squares weighted by its square raises its sum."""
+    return 1 / (1 + (errors / tolerance) ** 2)
