@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import yaml
+from videos import write_video
 
 from remotedet.data.offset import measure_offset
 from remotedet.engine.aligner import align
@@ -71,10 +72,33 @@ def test_a_thermal_camera_out_of_focus_is_not_drawn_aside():
     assert errors(align(rgb=rgb, tir=seen_through(heat, truth, (320, 256))), truth).max() < 1
 
 
+def test_a_distorting_lens_is_fitted_over_the_whole_view():
+    rgb, heat = synthetic_pair(0)
+    grid = np.indices((640, 480), np.float32).T
+    outwards = (grid - (320, 240)) / 400
+    true = np.float32(grid + 22 * outwards * (np.square(outwards).sum(2, keepdims=True) - 0.5))  # a barrel
+    rig = yaml.safe_load(align(rgb=rgb, tir=cv2.remap(heat, true, None, cv2.INTER_LINEAR)).read_text())
+    spots, true = (each[::16, ::16].reshape(-1, 2) for each in (grid, true))
+    found, best = (carried(spots, matrix) - true for matrix in (rig["homography"], cv2.findHomography(spots, true)[0]))
+    assert np.sqrt(np.mean(found**2)) < 1.2 * np.sqrt(np.mean(best**2))
+
+
+def test_two_videos_are_sampled_at_the_same_moments(capsys):
+    truth = similarity(1.6, 2, (80, 64), (170, 110))
+    rgb, heat = zip(*(synthetic_pair(seed, (640, 480)) for seed in range(4)), strict=True)
+    write_video("rgb.mp4", [rgb[0][:240, :320] * 0, *(each[:240, :320] for each in rgb[1:3])], rate=1)
+    write_video("tir.mp4", [seen_through(each, truth, (160, 128)) for each in (heat[3], *heat[:3])], rate=1)
+    assert errors(align(rgb="rgb.mp4", tir="tir.mp4", tir_delay=1), truth).max() < 1
+    assert "Pair 1 of 3 is left out" in capsys.readouterr().err
+    with pytest.raises(UserError, match="two videos, or images"):
+        align(rgb="rgb.mp4", tir=heat[0])
+
+
 def test_a_dark_a_mismatched_and_a_damaged_pair_do_no_harm(capsys):
     truth = similarity(1.2, 2, (320, 240), (300, 250))
     (rgb, heat), (other_rgb, other_heat) = synthetic_pair(1), synthetic_pair(2)
     pairs = {"good": (rgb, heat), "dark": (rgb * 0, other_heat), "mixed": (other_rgb, heat), "cut": (rgb, heat)}
+    pairs["tinted"] = rgb, other_rgb
     for name, (colour, grey) in pairs.items():
         cv2.imwrite(f"{name}_rgb.png", colour)
         cv2.imwrite(f"{name}_ir.png", seen_through(grey, truth, (640, 480)))
@@ -82,7 +106,8 @@ def test_a_dark_a_mismatched_and_a_damaged_pair_do_no_harm(capsys):
     assert errors(align(rgb=".", tir="."), truth).max() < 0.5
     told = capsys.readouterr()
     assert "similarity, from 1 of 3 pairs" in told.out
-    assert all(name in told.err for name in ("dark_rgb", "mixed_rgb", "cut_ir")) and "good" not in told.err
+    assert all(name in told.err for name in ("dark_rgb", "mixed_rgb", "cut_ir", "tinted_ir"))
+    assert "good" not in told.err
 
 
 def test_unrelated_pictures_fail_and_leave_nothing():
@@ -146,6 +171,18 @@ def test_clicked_points_from_a_spreadsheet(capsys):
 def test_faulty_points_are_named(rows, message):
     np.savetxt("points.txt", rows)
     with pytest.raises(UserError, match=message):
+        align(**BLANK, points="points.txt")
+
+
+def test_numpys_header_names_the_columns_and_comments_are_passed_over():
+    np.savetxt("points.txt", np.roll(point_rows(TURNED), 2, 1), header="tir_x tir_y rgb_x rgb_y", footer="by the gate")
+    assert errors(align(**BLANK, points="points.txt"), TURNED).max() < 0.01
+
+
+@pytest.mark.parametrize(("row", "message"), [("#N/A,#N/A,5,5", "'#N/A' is not a"), ("1,5;2,5;5;5", "decimal comma")])
+def test_a_spreadsheets_faulty_row_is_not_passed_over(row, message):
+    np.savetxt("points.txt", point_rows(TURNED), footer=row, comments="")
+    with pytest.raises(UserError, match=f"line 8: .*{message}"):
         align(**BLANK, points="points.txt")
 
 

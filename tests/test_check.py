@@ -10,6 +10,8 @@ import pytest
 
 from remotedet.cli import main
 from remotedet.data.rig import Rig
+from remotedet.data.spec import load_data_spec
+from remotedet.data.splits import load_split
 from remotedet.engine.checker import check
 from remotedet.errors import UserError
 
@@ -201,7 +203,26 @@ def test_overlap_that_leaks_nothing_by_accident_is_a_note():
     put("test", "d", scene(2))
     report = run(SPLITS + "test: {rgb: test/rgb, tir: test/tir}\nagain: {tir: train/tir}")
     assert report.ok
-    assert_found(report.notes, ("shared", "test/rgb/d.png in 'test'"), ("same_split", "Every image of 'again'"))
+    assert_found(report.notes, ("shared", "test/rgb/d.png in 'test'"), ("same_split", "'again' has the same"))
+
+
+def test_a_val_list_that_was_not_taken_out_of_train_is_a_leak():
+    Path("set/val.txt").write_text("b")
+    report = run(SPLITS.replace("val/", "train/").removesuffix("}\n") + ", list: val.txt}")
+    assert_found(report.faults, ("leak", "train/rgb/b.png in 'val' is identical"))
+
+
+def test_geotiffs_on_different_grids_are_refused_unless_a_rig_relates_them():
+    for name, shift in (("off", 2), ("on", 0)):
+        put("val", name, scene(5 + shift), ".tif")
+        for modality, west in (("rgb", 500), ("tir", 500 + shift)):
+            Path(f"set/val/{modality}/{name}.tfw").write_text(f"0.1\n0\n0\n-0.1\n{west}\n900\n")
+    assert_found(run().faults, ("sizes", "val/rgb/off.tif and val/tir/off.tif are georeferenced on different grids"))
+    assert run(align="resize").ok
+    spec = load_data_spec("set/data.yaml")
+    with pytest.raises(UserError, match=r"off\.tif.*gdalwarp"):
+        load_split(spec, "val", ("rgb", "tir"), "tir")
+    assert len(load_split(spec, "val", ("tir",), "tir")) == 3
 
 
 def test_the_offset_is_measured_and_a_rig_removes_it():

@@ -150,9 +150,9 @@ def test_a_grey_camera_with_false_colour_thermal_is_no_swap():
     assert np.abs(frame.pixels[..., 3].astype(int) - thermal(HEAT)).mean() < 3
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.uint32, np.int64, np.float32, np.float64])
 def test_thermal_may_be_signed_or_float(dtype):
-    frame = read_frame({"rgb": COLOUR, "tir": HEAT.astype(dtype) * 7 - 500})
+    frame = read_frame({"rgb": COLOUR, "tir": (HEAT.astype(int) - 128 * (dtype != np.uint32)).astype(dtype)})
     assert np.abs(frame.pixels[..., 3].astype(int) - thermal(HEAT)).max() <= 1
     assert frame.originals["tir"].dtype == np.uint8
 

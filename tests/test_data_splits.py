@@ -207,6 +207,15 @@ def test_tagged_images_in_one_folder_share_a_label(load, modalities, name):
     assert (sample.name, list(sample.files), len(sample.labels)) == (name, list(modalities), 1)
 
 
+@pytest.mark.parametrize("modalities", [BOTH, ["tir"]])
+def test_a_dji_shot_is_listed_and_labelled_by_either_cameras_name(load, modalities):
+    shots = ("120000_0001_W", "120001_0001_T", "130000_0001_W", "130002_0001_T")  # two flights
+    files = {f"card/DJI_20230101{shot}.png": IMAGE for shot in shots}
+    files |= {"labels/DJI_20230101130000_0001_W.txt": YOLO, "some.txt": "DJI_20230101130000_0001_W.png"}
+    (sample,) = load(files, "train: {rgb: card, tir: card, labels: labels, list: some.txt}", modalities)
+    assert (sample.files["tir"].stem, len(sample.labels)) == ("DJI_20230101130002_0001_T", 1)
+
+
 def test_unreadable_images_keep_their_labels(load):
     files = {**pairs("a", "b"), "rgb/a.png": b"", "rgb/b.png": b"", "tir/b.png": b"<html>"}
     samples = load({**files, "labels/a.txt": YOLO, "labels/b.txt": YOLO})

@@ -157,6 +157,8 @@ def test_unequal_frames_are_told_how_to_register(rgb, tir):
     [
         ({"format": "voc"}, "not a rig file"),
         ({"format_version": 2}, "Upgrade"),
+        ({"format_version": "1"}, "needs the line 'format_version: 1'"),
+        ({"format_version": None}, "needs the line 'format_version: 1'"),
         ({"tir_size": [160]}, "tir_size"),
         ({"homography": [[1, 0], [0, 1]]}, "three rows"),
         ({"homography": [[1, 1, 0], [1, 1, 0], [0, 0, 1]]}, "flattens"),

@@ -7,7 +7,7 @@ FAULTS = {
     "files": "Files that are missing or cannot be told apart",
     "orphan": "Images with no partner (add it, or choose the complete pairs with 'list')",
     "unreadable": "Unreadable images",
-    "sizes": "Pairs whose sizes do not fit",
+    "sizes": "Pairs whose sizes or grids do not fit",
     "refused": "Images that cannot be used as they are",
     "label": "Label faults",
     "leak": "Training frames that are also in another split",

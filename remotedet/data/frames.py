@@ -12,6 +12,7 @@ from remotedet.data import thermal
 from remotedet.data.border import border_offset, crop
 from remotedet.data.common_view import CommonView
 from remotedet.data.false_colour import identify
+from remotedet.data.geo_header import read_geo_header
 from remotedet.data.homography import Size, size_of, warp
 from remotedet.data.images import MAX_PIXELS, read_image
 from remotedet.data.letterbox import fitted_size, resize
@@ -81,7 +82,7 @@ def read_frame(
     pictures = read_pictures(sources)
     sizes = {modality: size_of(picture) for modality, picture in pictures.items()}
     if len(pictures) == 2:
-        require_related(sizes, source_names(sources), rig)
+        require_registered(sources, sizes, rig)
         if rig and (rig.homography or sizes["rgb"] != sizes["tir"]):
             return _registered(pictures, border, rig, imgsz)
 
@@ -107,6 +108,21 @@ def read_pictures(sources: Sources) -> dict[str, np.ndarray]:
     if "rgb" in pictures:
         pictures["rgb"] = _as_bgr(pictures["rgb"], names["rgb"])
     return pictures
+
+
+def require_registered(sources: Sources, sizes: Mapping[str, Size], rig: Rig | None) -> None:
+    """Refuses a pair whose sizes or georeferencing show that, with this rig or none, its pixels do not correspond."""
+    names = source_names(sources)
+    if rig is None and len(sources) == 2:
+        placed = [
+            header for header in map(read_geo_header, sources.values()) if header and header.transform is not None
+        ]
+        if len(placed) == 2 and not placed[0].same_grid(placed[1]):
+            raise UserError(
+                f"{names['rgb']} and {names['tir']} are georeferenced on different grids, which only predict aligns. "
+                "Put both on one grid with gdalwarp, or give align=resize if they show just the same ground."
+            )
+    require_related(sizes, names, rig)
 
 
 def source_names(sources: Sources) -> dict[str, str]:
@@ -136,7 +152,7 @@ def _load(source: Path | np.ndarray, name: str) -> np.ndarray:
         picture = picture[..., 0]
     if picture.size == 0 or not (picture.ndim == 2 or (picture.ndim == 3 and picture.shape[2] in (3, 4))):
         raise UserError(f"{name} has shape {picture.shape}; expected (height, width), then 1, 3 or 4 channels if any.")
-    if picture.dtype not in (np.uint8, np.uint16, np.int16, np.int32) and picture.dtype.kind != "f":
+    if picture.dtype.kind not in "uif":
         raise UserError(f"{name} holds {picture.dtype} values, which are not supported. Scale it to uint8 or uint16.")
     if picture.shape[0] * picture.shape[1] > MAX_PIXELS:
         raise UserError(f"{name} is past the limit of {MAX_PIXELS:,} pixels. Cut it into parts.")

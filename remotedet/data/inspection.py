@@ -11,16 +11,15 @@ import numpy as np
 
 from remotedet.data.copies import grey_planes, thumbnail
 from remotedet.data.findings import Finding
-from remotedet.data.frames import Frame, read_frame, read_pictures
+from remotedet.data.frames import Frame, read_frame, read_pictures, require_registered
 from remotedet.data.homography import Size, outline, size_of
 from remotedet.data.images import UnreadableImageError, read_size
 from remotedet.data.labels.collector import Collector, Labels
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.offset import measure_offset
-from remotedet.data.rig import require_related
+from remotedet.data.rig_labels import is_drawn_on_thermal, labels_in_view
 from remotedet.data.spec import DataSpec
 from remotedet.data.split_files import Pair
-from remotedet.data.splits import _in_view, _is_drawn_on_thermal
 from remotedet.errors import UserError
 
 
@@ -81,7 +80,7 @@ def _image_faults(spec: DataSpec, files: Pair) -> list[Finding]:
         except UserError as error:
             faults.append(Finding("unreadable" if isinstance(error, UnreadableImageError) else "refused", str(error)))
     try:
-        require_related(sizes, files, spec.rig)
+        require_registered(files, sizes, spec.rig)
     except UserError as error:
         faults.append(Finding("sizes", str(error)))
     return faults
@@ -106,7 +105,7 @@ def _read_labels(
     result.labels[label_set], result.ignored[label_set] = collector.take(), collector.ignored
     if file is None:
         return
-    on_thermal = len(result.files) > 1 and _is_drawn_on_thermal(file, label_set, result.files)
+    on_thermal = len(result.files) > 1 and is_drawn_on_thermal(file, label_set, result.files)
     size = sizes.get("tir" if on_thermal else next(iter(result.files)), (0, 0))
     try:
         labels = FORMATS[spec.format].read(file, size, collector)
@@ -119,7 +118,9 @@ def _read_labels(
         distinct = set(zip(labels.classes.tolist(), map(bytes, labels.corners), strict=True))
         if repeated := len(labels) - len(distinct):
             result.add("repeated", f"{file}: {repeated:,} of {len(labels):,}")
-    result.labels[label_set] = _in_view(labels, frame.view, on_thermal, collector) if frame and frame.view else labels
+    if frame and frame.view:
+        labels = labels_in_view(labels, frame.view, on_thermal, collector)
+    result.labels[label_set] = labels
     if collector.made_for_another_size:
         result.add("label_size", f"{file}: the image is {size[0]}x{size[1]}")
     if collector.skipped:

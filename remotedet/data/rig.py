@@ -72,8 +72,11 @@ def _read_rig(path: Path, _edition: tuple[int, int]) -> Rig:
 def parse_rig(content: Mapping[str, Any], name: str) -> Rig:
     if content.get("format") != FORMAT:
         raise UserError(f"{name} is not a rig file. `remotedet align rgb=PATH tir=PATH` writes one.")
-    if (found := content.get("format_version")) != FORMAT_VERSION:
-        raise UserError(f"{name} has format {found}, and this remotedet reads format {FORMAT_VERSION}. Upgrade it.")
+    found = content.get("format_version")
+    if isinstance(found, int) and found > FORMAT_VERSION:
+        raise UserError(f"{name} has format {found}, and this remotedet reads {FORMAT_VERSION}. Upgrade remotedet.")
+    if found != FORMAT_VERSION:
+        raise UserError(f"{name} needs the line 'format_version: {FORMAT_VERSION}', with no quotes.")
     if content.get(RESIZE) is True:
         return Rig(name)
     sizes = tuple(_size(content, f"{modality}_size", name) for modality in MODALITIES)

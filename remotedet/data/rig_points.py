@@ -19,6 +19,8 @@ FEWEST_POINTS, MOST_POINTS = 4, 1000
 CLICK_ERROR = 0.7  # pixels of the coarser camera
 RICHER_GAIN = 1.5  # how many times smaller the errors of a richer model must be
 WORST_ERROR = 0.01  # of the thermal frame's long side
+_CELL = re.compile(r'[^\s,;"]+')
+_COMMENT = re.compile(r"#(\s.*)?$")  # and not a spreadsheet's #N/A
 
 
 def fit_points(path: Path, sizes: Mapping[str, Size]) -> tuple[np.ndarray, str, float]:
@@ -67,15 +69,16 @@ def _simplest_fit(points: np.ndarray, size: Size) -> tuple[np.ndarray, str] | No
 def _read_points(path: Path, sizes: Mapping[str, Size]) -> tuple[list[int], np.ndarray]:
     order, lines, rows = [0, 1, 2, 3], [], []
     for line, text in text_lines(path):
-        if not (cells := re.findall(r'[^\s,;"]+', text.partition("#")[0].lower())):
+        if sorted(names := _CELL.findall(text.lower().removeprefix("#"))) == sorted(COLUMNS):  # NumPy writes the #
+            order = [names.index(column) for column in COLUMNS]
             continue
-        if sorted(cells) == sorted(COLUMNS):
-            order = [cells.index(column) for column in COLUMNS]
+        if not (cells := _CELL.findall(_COMMENT.sub("", text))):
             continue
         try:
             rows.append(_read_row(cells, order, sizes))
         except BadObject as cause:
-            raise UserError(f"{path}, line {line}: {cause} A row is {' '.join(COLUMNS)}, in pixels.") from None
+            advice = f"A row is {' '.join(COLUMNS)}, in pixels, with a decimal point and not a decimal comma."
+            raise UserError(f"{path}, line {line}: {cause} {advice}") from None
         lines.append(line)
     if not FEWEST_POINTS <= len(rows) <= MOST_POINTS:
         raise UserError(f"{path} has {len(rows):,} matching points. Give from {FEWEST_POINTS} to {MOST_POINTS:,}.")

@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from remotedet.data.common_view import CommonView
-from remotedet.data.homography import Size, project
+from remotedet.data.frames import require_registered
+from remotedet.data.homography import Size
 from remotedet.data.images import UnreadableImageError, read_size
 from remotedet.data.labels.collector import Collector, Labels
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.labels.fusion import fuse_labels
 from remotedet.data.listing import name_some
-from remotedet.data.rig import Rig, require_related
+from remotedet.data.rig import Rig
+from remotedet.data.rig_labels import is_drawn_on_thermal, labels_in_view
 from remotedet.data.spec import SINGLE_LABEL_SET, DataSpec
 from remotedet.data.split_files import Pair, find_labels, find_pairs, require_folders
 from remotedet.errors import UserError
-from remotedet.geometry import order_corners
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES
 
@@ -83,9 +84,9 @@ def load_split(spec: DataSpec, split: str, modalities: Sequence[str], gt: str) -
         size = next(iter(sizes.values()))
         view = CommonView(rig, sizes) if rig and size[0] else None
         for set_name, file in zip(sets, files, strict=True):
-            on_thermal = bool(view and file and _is_drawn_on_thermal(file, set_name, pair))
+            on_thermal = bool(view and file and is_drawn_on_thermal(file, set_name, pair))
             found = read(file, sizes["tir"] if on_thermal else size, collector) if file else collector.take()
-            labels.append(_in_view(found, view, on_thermal, collector) if view else found)
+            labels.append(labels_in_view(found, view, on_thermal, collector) if view else found)
         samples.append(Sample(name, pair, size, fuse_labels(*labels) if used == "fusion" else labels[0]))
 
     if collector.made_for_another_size:
@@ -103,24 +104,10 @@ def _pair_sizes(pair: Pair, rig: Rig | None) -> dict[str, Size]:
         # Whoever decodes the file names it; its labels must stay, to count as missed.
         with contextlib.suppress(UnreadableImageError):
             sizes[modality] = read_size(file)
-    require_related(sizes, pair, rig)
+    require_registered(pair, sizes, rig)
     if rig and rig.sizes:
         return dict(zip(MODALITIES, rig.sizes, strict=True))
     return dict.fromkeys(pair, next(iter(sizes.values()), (0, 0))) | sizes
-
-
-def _is_drawn_on_thermal(file: Path, set_name: str, pair: Pair) -> bool:
-    """Shared labels are the RGB image's, as predictions are, unless they bear the thermal image's own name."""
-    return pair["rgb"].stem != file.stem == pair["tir"].stem if set_name == SINGLE_LABEL_SET else set_name == "tir"
-
-
-def _in_view(labels: Labels, view: CommonView, on_thermal: bool, collector: Collector) -> Labels:
-    """In the RGB file's pixels. As with detections, an object's centre decides whether both cameras see it."""
-    corners = order_corners(project(view.matrix, labels.corners)) if on_thermal else labels.corners
-    seen = view.holds(corners.mean(1))
-    if not seen.all():
-        collector.skipped["that only one camera sees"] += int(np.count_nonzero(~seen))
-    return Labels(corners[seen], labels.classes[seen], labels.difficult[seen])
 
 
 def _summary(split: str, used: str, samples: list[Sample], collector: Collector) -> str:

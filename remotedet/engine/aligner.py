@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from remotedet.data import thermal
 from remotedet.data.common_view import CommonView
-from remotedet.data.frames import Sources, read_frame, read_pictures, source_names
+from remotedet.data.frames import Sources, read_frame, read_pictures
 from remotedet.data.homography import Size, project, size_of, zoom_of
-from remotedet.data.images import UnreadableImageError
 from remotedet.data.pairing import pair_sources
 from remotedet.data.rig import Rig
 from remotedet.data.rig_estimate import LONGEST_SIDE, estimate_rig
 from remotedet.data.rig_points import COLUMNS, fit_points
 from remotedet.data.structure import Scene
+from remotedet.data.video_samples import sample_pairs
+from remotedet.data.video_source import is_video_source
 from remotedet.engine.overlay import PANEL, overlay_picture
 from remotedet.engine.pictures import save_picture
 from remotedet.engine.run_folder import create_run_folder
@@ -28,21 +30,32 @@ from remotedet.options import AlignOptions, parse_options
 _Sizes = dict[str, Size]
 
 
+class _Pair(NamedTuple):
+    name: str
+    sources: Sources
+    sizes: _Sizes
+    scenes: tuple[Scene, Scene]
+
+    def __str__(self) -> str:
+        return "{} (RGB {}x{}, thermal {}x{})".format(self.name, *self.sizes["rgb"], *self.sizes["tir"])
+
+
 def align(**given: Any) -> Path:
     """Returns the rig's file. A failure writes nothing."""
     options = parse_options(AlignOptions, given)
     if options.rgb is None or options.tir is None:
-        raise UserError("align needs rgb= and tir=: a pair of images, or folders of pairs from one rig.")
-    pairs, scenes, sizes = _read(_choose_pairs(options))
+        raise UserError("align needs rgb= and tir=: two images, folders or videos from one rig.")
+    pairs = _read(_choose_pairs(options))
+    sizes = pairs[0].sizes
     if options.points:
         matrix, model, error = fit_points(Path(options.points), sizes)
         method = f"{model}, fits the points to {error:.1f} RGB pixels"
     else:
-        matrix, model, used = _estimate(pairs, scenes, sizes)
+        matrix, model, used = _estimate(pairs, sizes)
         method, pairs = f"{model}, from {len(used)} of {len(pairs)} pairs", used
 
     rig = Rig.from_matrix("the new rig", sizes, matrix)
-    overlays = [overlay_picture(read_frame(pair, rig=rig, imgsz=PANEL)) for pair in pairs]
+    overlays = [overlay_picture(read_frame(pair.sources, rig=rig, imgsz=PANEL)) for pair in pairs]
     folder = create_run_folder("align", options)
     rig.save(folder / "rig.yaml")
     for index, picture in enumerate(overlays, 1):
@@ -55,45 +68,41 @@ def align(**given: Any) -> Path:
     return folder / "rig.yaml"
 
 
-def _choose_pairs(options: AlignOptions) -> list[Sources]:
+def _choose_pairs(options: AlignOptions) -> Sequence[Sources]:
     """Spread over the whole recording, so that they show different scenes."""
-    pairs = pair_sources({"rgb": options.rgb, "tir": options.tir})[0]
+    sources = {"rgb": options.rgb, "tir": options.tir}
+    if any(map(is_video_source, sources.values())):
+        return sample_pairs(sources, options.pairs, options.tir_delay)
+    pairs = pair_sources(sources)[0]
     return [pairs[index] for index in np.linspace(0, len(pairs) - 1, min(options.pairs, len(pairs))).astype(int)]
 
 
-def _read(pairs: Sequence[Sources]) -> tuple[list[Sources], list[tuple[Scene, Scene]], _Sizes]:
-    """The readable pairs, their scenes, and the sizes that they all have."""
-    readable: list[Sources] = []
-    scenes: list[tuple[Scene, Scene]] = []
-    sizes: _Sizes = {}
-    for pair in pairs:
+def _read(chosen: Sequence[Sources]) -> list[_Pair]:
+    """Those that can be read, which all have the same sizes."""
+    pairs: list[_Pair] = []
+    errors: list[UserError] = []
+    for number, sources in enumerate(chosen, 1):
         try:
-            pictures = read_pictures(pair)
-        except UnreadableImageError as error:
-            if len(pairs) == 1:
-                raise
-            LOGGER.warning(f"{error} It is skipped.")
+            pictures = read_pictures(sources)
+        except UserError as error:  # a damaged file, or a frame too plain to show its palette
+            errors.append(error)
             continue
-        for modality, picture in pictures.items():
-            if (size := size_of(picture)) != sizes.setdefault(modality, size):
-                raise UserError(
-                    "{} is {}x{}, ".format(source_names(pair)[modality], *size)
-                    + "but {} is {}x{}. ".format(source_names(readable[0])[modality], *sizes[modality])
-                    + "A rig is for one size of frame from each camera: choose such pairs with a glob."
-                )
         grey = cv2.cvtColor(pictures["rgb"], cv2.COLOR_BGR2GRAY)
         heat = thermal.apply_window(pictures["tir"], thermal.contrast_window(pictures["tir"]))
-        readable.append(pair)
-        scenes.append((Scene.of(grey, LONGEST_SIDE), Scene.of(heat, LONGEST_SIDE)))
-    if not readable:
-        raise UserError("None of the pairs can be read.")
-    return readable, scenes, sizes
+        name = str(sources["rgb"]) if isinstance(sources["rgb"], Path) else f"Pair {number} of {len(chosen)}"
+        sizes = {modality: size_of(picture) for modality, picture in pictures.items()}
+        pairs.append(_Pair(name, sources, sizes, (Scene.of(grey, LONGEST_SIDE), Scene.of(heat, LONGEST_SIDE))))
+        if sizes != pairs[0].sizes:
+            raise UserError(f"{pairs[0]} and {pairs[-1]} differ. A rig is for one size of frame from each camera.")
+    if not pairs:
+        raise errors[0]
+    for cause in errors:
+        LOGGER.warning(f"{cause} It is skipped.")
+    return pairs
 
 
-def _estimate(
-    pairs: list[Sources], scenes: list[tuple[Scene, Scene]], sizes: _Sizes
-) -> tuple[np.ndarray, str, list[Sources]]:
-    if not (estimate := estimate_rig(scenes, (sizes["rgb"], sizes["tir"]))):
+def _estimate(pairs: list[_Pair], sizes: _Sizes) -> tuple[np.ndarray, str, list[_Pair]]:
+    if not (estimate := estimate_rig([pair.scenes for pair in pairs], (sizes["rgb"], sizes["tir"]))):
         raise UserError(
             "Registration failed: the RGB and thermal pictures have too few edges in common. Give a few well-lit pairs "
             "with detail all over, each taken at one moment and zoom. Or pick four or more spots in one pair, and "
@@ -101,10 +110,8 @@ def _estimate(
         )
     for pair, used in zip(pairs, estimate.used, strict=True):
         if not used:
-            LOGGER.warning(
-                f"{source_names(pair)['rgb']} is left out: it is too plain, or does not fit the others' rig."
-            )
-    return estimate.matrix, estimate.model, [pair for pair, used in zip(pairs, estimate.used, strict=True) if used]
+            LOGGER.warning(f"{pair.name} is left out: it is too plain, or does not fit the others' rig.")
+    return estimate.matrix, estimate.model, list(compress(pairs, estimate.used))
 
 
 def _describe(rig: Rig, sizes: _Sizes) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+import cv2
 import numpy as np
 
 from remotedet.data.free_memory import free_memory
@@ -30,8 +31,7 @@ class ReadingPool:
 
     @classmethod
     def create(cls, threads: int | None, verbose: bool) -> "ReadingPool":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return cls(threads or cores or 1, verbose)
+        return cls(threads or cv2.getNumberOfCPUs(), verbose)
 
     def with_room_for(self, images: Iterable[Path]) -> "ReadingPool":
         """With fewer threads, if they could not each hold the largest of these files."""

@@ -25,8 +25,8 @@ def shared_frames(spec: DataSpec, splits: Mapping[str, Sequence[Inspection]], po
             continue
         known, others = readable[first], readable[second]
         # A YAML that names the same files twice is a choice, as when a model is overfitted on purpose.
-        if {item.files[modalities[0]] for item in others} <= {item.files[modalities[0]] for item in known}:
-            yield Finding("same_split", f"Every image of '{second}' is in '{first}' too, so it is not held out.")
+        if {item.files[modalities[0]] for item in others} == {item.files[modalities[0]] for item in known}:
+            yield Finding("same_split", f"'{second}' has the same images as '{first}', so it is not held out.")
             continue
         identical = _identical(known, others, modalities)
         rest = [item for item in others if item.file not in identical]
