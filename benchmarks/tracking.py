@@ -1,6 +1,7 @@
 """How many vehicles each tracker counts on a synthetic flight: `python benchmarks/tracking.py DEMO_WEIGHTS`."""
 
 import argparse
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -77,14 +78,16 @@ def main() -> None:
     arguments = parser.parse_args()
     flight, options = Flight(seed=arguments.seed), TrackOptions(imgsz=(320, 320))
     pairs = [dict(zip(("rgb", "tir"), flight.pictures(frame), strict=True)) for frame in range(FRAMES)]
-    frames = list(enumerate(detect(RemoteDet(arguments.weights)._runtime_on(options), pairs, options)))
-    print("| Frames a second | Tracker | Vehicles | Ids | Counted | Twice | False | Ids that jump | CPU ms a frame |")
-    print("|---" * 9 + "|")
-    for stride in (1, 3):
-        for run, label in ((ours, "`tracker={}`"), (stock, "Ultralytics' {}.yaml")):
-            for name in ("botsort", "bytetrack"):
-                figures = score(flight, frames[::stride], run(name, frames[::stride]))
-                print(f"| {RATE // stride} | {label.format(name)} | {figures} |", flush=True)
+    runtime, noise = RemoteDet(arguments.weights)._runtime_on(options), np.random.default_rng(0)
+    dark = [pair | {"rgb": pair["rgb"] // 32 + noise.integers(0, 8, pair["rgb"].shape, np.uint8)} for pair in pairs]
+    columns = "Light | Frames a second | Tracker | Vehicles | Ids | Counted | Twice | False | Jumps | CPU ms a frame"
+    print(f"| {columns} |\n" + "|---" * 10 + "|")
+    trackers = (ours, "botsort", "`botsort`"), (ours, "bytetrack", "`bytetrack`"), (stock, "botsort", "Ultralytics'")
+    for light, footage in (("Day", pairs), ("Night", dark)):
+        frames = list(enumerate(detect(runtime, footage, options)))
+        for stride, (run, name, label) in itertools.product((1, 3), trackers):
+            figures = score(flight, frames[::stride], run(name, frames[::stride]))
+            print(f"| {light} | {RATE // stride} | {label} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,13 @@ def test_parked_vehicles_keep_their_ids_when_the_camera_jerks():
     assert track(tir=video, tracker="bytetrack")[-1].counts["car"] > 3
 
 
+def test_frames_too_far_apart_are_reported(capsys):
+    track(tir=clock("a.mp4", 60))
+    assert not capsys.readouterr().err
+    assert track(tir="a.mp4", vid_stride=15)[-1].counts["car"] == 0
+    assert "Only 1 of 4 boxes could be followed" in capsys.readouterr().err
+
+
 def test_camera_motion_is_in_the_pixels_of_the_rgb_file():
     motion, camera = cv2.getRotationMatrix2D((400, 100), 3, 1.02) + np.array([[0, 0, 20], [0, 0, -8]]), CameraMotion()
     first = cv2.resize(GROUND, None, fx=2, fy=2)

@@ -100,6 +100,12 @@ def test_samples_are_spread_over_the_time_that_both_videos_have():
     assert bars == [[10, 10], [28, 28], [46, 46], [64, 64]]
 
 
+def test_tags_need_not_be_utf_8():
+    video = Path(clock("a.mp4", 2))
+    video.write_bytes(video.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert len(run(tir=video)) == 2
+
+
 def test_stride():
     assert [result.frame for result in run(clock("rgb.mp4", 20), clock("tir.mp4", 10, 15), vid_stride=4)] == [0, 8, 16]
 
@@ -183,7 +189,8 @@ def test_a_palette_serves_frames_that_do_not_tell_it_and_can_change(capsys):
     dull, inferno = ramp // 10 + 10, cv2.COLORMAP_INFERNO
     with pytest.raises(UserError, match="in colour"):
         read_frame({"tir": in_palette(dull, inferno)})
-    frames = [(dull, inferno), (ramp, inferno), (dull, inferno), (ramp, cv2.COLORMAP_JET), (ramp, None)]
+    frames = [(dull, inferno), (ramp, inferno), (dull, inferno), (ramp, cv2.COLORMAP_JET)]
+    frames += [(ramp // 2 + 40, cv2.COLORMAP_HOT), (ramp, None)]  # those colours are in jet too, the other way round
     results = run(tir=write_video("a.mkv", [in_palette(*frame) for frame in frames], codec="ffv1", pixels="bgr0"))
     assert "The frames before frame 1 are skipped: tir=a.mkv" in capsys.readouterr().err
     for result, (levels, _) in zip(results, frames[1:], strict=True):

@@ -12,7 +12,7 @@ GREY_SPREAD = 16  # compression tints grey by up to this
 
 
 class VideoPalette:
-    """Once known, it holds until a frame leaves it: a pilot can change palettes in flight."""
+    """A frame that tells its own palette comes first: a pilot can change it in flight, and some run the other way."""
 
     def __init__(self) -> None:
         self._palette: Palette | None = None
@@ -21,10 +21,8 @@ class VideoPalette:
         """A picture in no palette is returned as it is, to be read or refused as any image."""
         if picture.ndim == 2:
             return picture
-        if self._palette and follows(picture, self._palette):
-            return levels_in(picture, self._palette)
         if colour_spread(picture).max() > GREY_SPREAD:
             with suppress(UnknownPaletteError):
                 self._palette = identify(picture, "")
                 return levels_in(picture, self._palette)
-        return picture
+        return levels_in(picture, self._palette) if self._palette and follows(picture, self._palette) else picture

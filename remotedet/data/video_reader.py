@@ -103,12 +103,14 @@ class VideoReader:
             raise UserError(f"{self.name}: a stream's address starts with one of {', '.join(SCHEMES)}.")
         if not scheme and not Path(self.source).exists():
             raise UserError(f"{self.name}: no such file. Videos are given one pair at a time, each by its own name.")
+        # Newer versions take tags that are not UTF-8 without being told to.
+        lenient = {"metadata_errors": "replace"} if hasattr(self._av.container.Container, "metadata_errors") else {}
         try:
             if scheme:
                 options = _STREAM_OPTIONS | (_RTSP_OPTIONS if scheme.startswith("rtsp") else {})
                 address = scheme + str(self.source)[len(scheme) :]
-                return self._av.open(address, container_options=options, timeout=TIMEOUT)
-            return self._av.open(str(Path(self.source).absolute()), container_options=_FILE_OPTIONS)
+                return self._av.open(address, container_options=options, timeout=TIMEOUT, **lenient)
+            return self._av.open(str(Path(self.source).absolute()), container_options=_FILE_OPTIONS, **lenient)
         except self._av.FFmpegError as error:  # its text and its traceback hold the whole URL
             cause = self._cause(error)
             if not scheme and not isinstance(error, OSError):

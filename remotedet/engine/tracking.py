@@ -33,6 +33,7 @@ class Tracker:
         self._camera = CameraMotion() if options.tracker == "botsort" else None
         self._max_gap = options.max_gap
         self._start: float | None = None
+        self._confident = self._followed = 0  # boxes that could start a track, and those of them that are in one
         self.tally = Tally(names, options)
 
     def update(self, found: Detections, moment: Moment) -> tuple[Detections, np.ndarray]:
@@ -47,6 +48,8 @@ class Tracker:
             tracker.gmc = SimpleNamespace(method="given", apply=lambda *_: motion)
         rows = np.column_stack([found.boxes, found.confidences, found.classes])
         tracked = tracker.update(OBB(rows, found.frame.size[::-1]), found.frame.pixels).reshape(-1, 9)
+        self._confident += int((found.confidences >= tracker.args.new_track_thresh).sum())
+        self._followed += int((tracked[:, 6] >= tracker.args.new_track_thresh).sum())
         places, ids, kinds = [], [], []
         # The boxes stay the detector's: the tracker's smoothed ones trail behind a vehicle that turns.
         for place, key in sorted(tracked[:, [8, 5]].astype(np.int64).tolist()):
@@ -59,3 +62,11 @@ class Tracker:
             found, boxes=found.boxes[places], confidences=found.confidences[places], classes=np.array(kinds, np.int64)
         )
         return kept, np.array(ids, np.int64)
+
+    def warnings(self) -> list[str]:
+        if 2 * self._followed >= self._confident:
+            return []
+        return [
+            f"Only {self._followed:,} of {self._confident:,} boxes could be followed from frame to frame, so the "
+            "counts are too low. The frames may be too far apart, as photographs are, or with a large vid_stride."
+        ]

@@ -75,7 +75,7 @@ def _run(
                     yield result
             finished = True
         finally:
-            for warning in footage.warnings(finished):
+            for warning in footage.warnings(finished) + (tracker.warnings() if tracker else []):
                 LOGGER.warning(warning)
             if frames and options.verbose:
                 counts = ", ".join(f"{count:,} {name}" for name, count in tally.counts.items()) if tally else ""
