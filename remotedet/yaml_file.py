@@ -16,7 +16,7 @@ MAX_NODES = 100_000
 
 # What to do, by words of the parser's complaint.
 _ADVICE = {
-    r"character '\t'": "Indent with spaces, not tabs.",
+    r"character '\t'": "Use spaces, not tabs.",
     "character '`'": "Remove the ``` lines.",
     "escape": "In double quotes a backslash is an escape: write a path with / or in single quotes.",
     "alias": "Put a value that starts with * in quotes.",
@@ -52,6 +52,8 @@ class _TextLoader(_Loader):
 
 def _construct_text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Text:
     text = Text(loader.construct_scalar(node))
+    if not node.style and text.startswith(("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}")):
+        raise yaml.MarkedYAMLError(problem="curly quotes must be straight ones", problem_mark=node.start_mark)
     text.line = node.start_mark.line + 1
     return text
 

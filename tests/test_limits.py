@@ -46,7 +46,7 @@ def test_yaml_values_are_counted_before_the_end_is_reached(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("train:\n\trgb: a", "Indent with spaces"),
+        ("train:\n\trgb: a", "not tabs"),
         ("\n```yaml\nnames: [a]\n```", "Remove the ``` lines"),
         ("names: [a]\nignore: [*]", "in quotes"),
         ('names: [a]\npath: "C:\\Users\\me"', "single quotes"),
@@ -59,6 +59,12 @@ def test_common_yaml_slips_are_explained(text, message):
     Path("a.yaml").write_text(text)
     with pytest.raises(UserError, match=f"line 2: .*{message}"):
         read_yaml("a.yaml")
+
+
+def test_curly_quotes_do_not_become_part_of_a_name():
+    Path("a.yaml").write_text("train: a\nnames: [\u201ccar\u201d]", encoding="utf-8")
+    with pytest.raises(UserError, match=r"line 2: .*curly quotes"):
+        read_yaml("a.yaml", as_text=True)
 
 
 def test_deliberate_escapes_still_work():

@@ -94,12 +94,21 @@ def test_tiffs_keep_their_values(kind):
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+def test_a_big_endian_bigtiff_is_not_taken_for_damaged():
+    layout = {"width": 128, "height": 96, "count": 1, "dtype": "uint16", "bigtiff": "yes", "endianness": "big"}
+    with pytest.importorskip("rasterio").open("t.tif", "w", **layout) as file:
+        file.write(np.uint16(HEAT) * 7, 1)
+    assert np.array_equal(read_image(Path("t.tif")), np.uint16(HEAT) * 7)
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 @pytest.mark.parametrize(
     ("dtype", "layout", "cause"),
     [
         ("uint16", {"count": 2, "alpha": "YES"}, "alpha band"),
         ("float32", {"count": 2, "alpha": "YES"}, "alpha band"),
         ("float32", {"count": 1, "compress": "lerc"}, "LERC"),
+        ("float32", {"count": 1, "nbits": 16}, "16-bit float"),
     ],
 )
 def test_tiffs_that_opencv_misreads_are_refused_with_the_cause(dtype, layout, cause):

@@ -9,8 +9,9 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, WebPImagePlugin
 from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from remotedet.data.listing import refuse_other_media
 from remotedet.errors import UserError
@@ -30,6 +31,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, KeyError, TypeError, EOFError, Over
 _JPEG_END = b"\xff\xd9"
 _TIFF_OVERVIEW_OR_MASK = 0b101
 _TIFF_MAX_DIRECTORIES = 64
+_TIFF_FLOAT = 3
 _TIFF_RARE_COMPRESSIONS = {34887: "LERC", 34925: "LZMA", 50000: "ZSTD", 50001: "WebP", 50002: "JPEG XL"}
 
 
@@ -125,12 +127,19 @@ def _exif_orientation(data: bytes) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
-def _tiff_header(stream: BinaryIO) -> _Header:
-    """Reads the tags directly, since Pillow cannot open the many-band files that must be named as such."""
+def read_tiff_tags(stream: BinaryIO) -> ImageFileDirectory_v2:
+    """Those of the first picture, read directly, since Pillow cannot open many-band files."""
     start = stream.read(16)
-    tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2] == 43 else start[:8])  # 43 marks BigTIFF
+    is_big = start[2:4] in (b"+\0", b"\0+")
+    # Pillow looks for BigTIFF's mark in the third byte, whatever the byte order.
+    tags = ImageFileDirectory_v2(b"II+\0" + start[4:], start[:2]) if is_big else ImageFileDirectory_v2(start[:8])
     stream.seek(tags.next)
     tags.load(stream)
+    return tags
+
+
+def _tiff_header(stream: BinaryIO) -> _Header:
+    tags = read_tiff_tags(stream)
     width, height = int(tags[Tag.ImageWidth]), int(tags[Tag.ImageLength])
     # OpenCV turns a TIFF upright whatever its flags say.
     size = (height, width) if tags.get(Tag.Orientation, 1) in (5, 6, 7, 8) else (width, height)
@@ -140,11 +149,13 @@ def _tiff_header(stream: BinaryIO) -> _Header:
     is_grey = tags.get(Tag.PhotometricInterpretation) in (0, 1)
     if bands - has_alpha not in ((1,) if is_grey else (1, 3)):
         return _Header(size, unsupported=f"{bands} bands are not supported. Save RGB and thermal as separate images.")
-    is_deep = max(tags.get(Tag.BitsPerSample, (1,))) > 8
-    if bands == 2 and is_deep:  # OpenCV keeps only the top 8 bits
+    bits = max(tags.get(Tag.BitsPerSample, (1,)))
+    if bits < 32 and _TIFF_FLOAT in tags.get(Tag.SampleFormat, ()):
+        return _Header(size, unsupported=f"{bits}-bit float TIFFs are not supported. Save it with 32 bits.")
+    if bands == 2 and bits > 8:  # OpenCV keeps only the top 8 bits
         advice = "Save the first band alone, as `gdal_translate -b 1` does."
         return _Header(size, unsupported=f"16-bit and float grey TIFFs with an alpha band are not supported. {advice}")
-    if bands > 1 and tags.get(Tag.PlanarConfiguration) == 2 and is_deep:
+    if bands > 1 and tags.get(Tag.PlanarConfiguration) == 2 and bits > 8:
         return _Header(size, unsupported="16-bit TIFFs stored band by band are not supported. Save it interleaved.")
 
     compression = _TIFF_RARE_COMPRESSIONS.get(tags.get(Tag.Compression, 1), "")

@@ -13,8 +13,8 @@ def measure_offset(rgb: np.ndarray, tir: np.ndarray) -> tuple[float, float] | No
 
     Both are grey, 8-bit and of one size.
     """
-    fields = [edge_field(Scene.of(picture, WORKING_SIDE)) for picture in (tir, rgb)]
-    (height, width), scores = fields[0].shape[:2], shift_scores(*fields)
+    felt, seen = (edge_field(Scene.of(picture, WORKING_SIDE)) for picture in (tir, rgb))
+    (height, width), scores = felt.shape[:2], shift_scores(felt, seen)
     if (peak := inner_summit(scores)) is None or scores.max() <= CLEAR_PEAK * scores.std():
         return None
     dx, dy = (peak - len(scores) // 2) * (rgb.shape[1] / width, rgb.shape[0] / height)
