@@ -8,9 +8,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from remotedet.data.homography import Size, outline, project, shift
+from remotedet.data.images import read_tiff_tags
 from remotedet.errors import UserError
 
 _WIDTH, _HEIGHT, _NO_DATA = 256, 257, 42113
@@ -70,12 +70,7 @@ def read_geo_header(source: Path | np.ndarray) -> GeoHeader | None:
 def _read_tags(path: Path) -> dict[int, Any]:
     with path.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow warns of a truncated directory
-        start = stream.read(16)
-        is_big = start[2:4] in (b"+\0", b"\0+")
-        # Pillow looks for BigTIFF's mark in the third byte, whatever the byte order.
-        tags = ImageFileDirectory_v2(b"II+\0" + start[4:], start[:2]) if is_big else ImageFileDirectory_v2(start[:8])
-        stream.seek(tags.next)
-        tags.load(stream)
+        tags = read_tiff_tags(stream)
         wanted = (_WIDTH, _HEIGHT, _NO_DATA, _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _KEY_NUMBERS)
         return {tag: tags[tag] for tag in wanted if tag in tags}
 

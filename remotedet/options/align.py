@@ -5,7 +5,7 @@ from typing import Any
 
 from remotedet.options.common import OutputOptions
 from remotedet.options.parsers import number, option, path, source
-from remotedet.options.video import VideoOptions
+from remotedet.options.video import DelayOptions
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,8 @@ class RigOptions:
 
 
 @dataclass(frozen=True)
-class AlignOptions(OutputOptions):
+class AlignOptions(DelayOptions, OutputOptions):
     rgb: Any = option(None, source, "RGB file, folder, glob, video or stream")
     tir: Any = option(None, source, "thermal file, folder, glob, video or stream")
-    tir_delay: float = option(0.0, **VideoOptions.__dataclass_fields__["tir_delay"].metadata)
     pairs: int = option(8, number(int, 1, 32), "most pairs to use, taken evenly from all")
     points: str | None = option(None, path, "file of matching points to fit instead: rgb_x rgb_y tir_x tir_y a row")

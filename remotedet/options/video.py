@@ -1,4 +1,4 @@
-"""The options that predict and track take for video."""
+"""The options for video."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,12 @@ DAY = 86_400
 
 
 @dataclass(frozen=True)
-class VideoOptions:
-    vid_stride: int = option(1, count, "use one in this many pairs of a video")
+class DelayOptions:
     tir_delay: float = option(
         0.0, number(float, -DAY, DAY), "seconds by which an event comes later in the thermal video than in the RGB one"
     )
+
+
+@dataclass(frozen=True)
+class VideoOptions(DelayOptions):
+    vid_stride: int = option(1, count, "use one in this many pairs of a video")
