@@ -61,7 +61,7 @@ def _paired(found: np.ndarray, expected: np.ndarray, most_strays: int) -> tuple[
     moved = np.flatnonzero(~_tolerable(theirs - ours, ours).all(1))
     free, strays = moved, 0
     for row in moved:
-        (alike,) = _tolerable(theirs[free] - ours[row], ours[row]).all(1).nonzero()
+        alike = np.flatnonzero(_tolerable(theirs[free] - ours[row], ours[row]).all(1))
         partners[row], free = free[alike[0]] if len(alike) else -1, np.delete(free, alike[:1])
         strays += not len(alike)
         if strays > most_strays or not np.isfinite(theirs[row]).all():

@@ -39,7 +39,8 @@ class RCNNOptions:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
+            value: Any = getattr(self, field.name)
+            kind: Any = type(field.default)
             least, most = LIMITS.get(field.name, (False, True))
             if type(value) is not kind or not least <= value <= most:
                 limits = f" from {least} to {most}" * (field.name in LIMITS)
