@@ -4,6 +4,7 @@ scales: # [depth, width, max channels]
   n: [1.0, 1.0, 1024]
   s: [2.0, 1.5, 1024]
   m: [3.0, 2.5, 1024]
+mirror: true # filters come in mirror-image pairs
 
 # [from, repeats, module, args]. Each modality gets its own copy of these rows; a CFM row sees them all.
 backbone:

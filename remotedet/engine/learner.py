@@ -15,6 +15,7 @@ from remotedet.engine.team import Team
 from remotedet.engine.training_batches import Batch
 from remotedet.errors import UserError
 from remotedet.nn.detector import Detector
+from remotedet.nn.sensor_loss import add_lone_copies
 from remotedet.options import TrainOptions
 
 # YOLOv5's learning rates suit a loss summed over 64 images. Scaling the mean by 64 keeps them right for any batch.
@@ -30,9 +31,12 @@ class Objective(nn.Module):
         super().__init__()
         self.detector, self.options, self.hardware = detector, options, hardware
 
-    def forward(self, pixels: Tensor, targets: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, targets: Tensor, step: int = 0) -> Tensor:
+        present = None
+        if self.detector.architecture.loses_sensors:
+            present, targets = add_lone_copies(targets, len(pixels), self.options.modality_dropout, step)
         with self.hardware.autocast():
-            maps = self.detector(as_images(pixels, self.hardware.device))
+            maps = self.detector(as_images(pixels, self.hardware.device), present)
         return self.detector.head.loss(maps, targets, self.options)
 
 
@@ -54,7 +58,7 @@ class Learner:
         """`full_step` is the number of pairs in a step, over all ranks."""
         objective = self.objective
         with objective.no_sync() if isinstance(objective, DistributedDataParallel) and not stepping else nullcontext():
-            parts = objective(batch.pixels, batch.targets)
+            parts = objective(batch.pixels, batch.targets, self.average.updates)
             # A short last batch counts for its share, so that a few images do not get a whole step.
             # DDP divides the gradients by the number of ranks.
             self.scaler.scale(parts.sum() * (LOSS_SCALE * batch.own * self.team.size / full_step)).backward()

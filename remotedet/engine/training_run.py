@@ -64,6 +64,7 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     )
     on_thermal = label_set(spec, "train", str(options.gt)) in ("tir", "fusion")
     options = replace(options, follow=options.follow or ("tir" if on_thermal else "rgb"))
+    architecture = replace(architecture, loses_sensors=bool(options.modality_dropout) and len(modalities) > 1)
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
     check_runs(detector)

@@ -18,6 +18,7 @@ from remotedet.nn.heads.base import Head
 from remotedet.nn.heads.free_head import FreeHead
 from remotedet.nn.heads.orcnn_head import OrientedRCNN
 from remotedet.nn.layers import LAYERS, Built, Shape
+from remotedet.nn.mirror import pair_filters
 
 MAX_REPEATS = 100
 MAX_CHANNELS = 8192
@@ -52,6 +53,8 @@ def build_detector(architecture: Architecture) -> Detector:
     split, stride = len(architecture.backbone), max(shape.stride for shape in shapes.values())
     detector = Detector(architecture, layers[:split], layers[split:-1], layers[-1], sources, stride)
     adopt_conv_blocks(detector)
+    if architecture.mirror:
+        pair_filters(detector)
     return detector
 
 

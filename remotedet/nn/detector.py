@@ -1,6 +1,6 @@
 """The network: a backbone stream per modality, fusion between them, and one neck and head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from remotedet.modalities import channel_slices
+from remotedet.nn.fusion import CFM
 from remotedet.nn.heads.base import Head
+from remotedet.nn.sensor_loss import presence, silence
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Architecture:
     modalities: tuple[str, ...]
     fusion: str
     names: tuple[str, ...]
+    mirror: bool = False  # filters come in mirror-image pairs
+    loses_sensors: bool = False  # a flat input counts as absent
 
 
 class PerModality(nn.ModuleDict):
@@ -52,23 +56,30 @@ class Detector(nn.Module):
             if source != row - 1
         }
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor, present: Tensor | None = None) -> list[Tensor]:
         """The head's maps, from 0-1 images (B, C, H, W) with the modalities stacked."""
         slices = channel_slices(self.architecture.modalities).values()
-        return self.forward_streams([images[:, part].contiguous(memory_format=torch.channels_last) for part in slices])
+        streams = [images[:, part].contiguous(memory_format=torch.channels_last) for part in slices]
+        return self.forward_streams(streams, present)
 
-    def forward_streams(self, streams: list[Tensor]) -> list[Tensor]:
-        return self.head.prepare(self.levels(streams))
+    def forward_streams(self, streams: list[Tensor], present: Tensor | None = None) -> list[Tensor]:
+        return self.head.prepare(self.levels(streams, present))
 
-    def levels(self, streams: list[Tensor]) -> list[Tensor]:
-        """The (B, C, H, W) outputs of the rows that the head reads."""
-        outputs = self._run(self.backbone, 0, {-1: streams})
+    def levels(self, streams: list[Tensor], present: Tensor | None = None) -> list[Tensor]:
+        """The (B, C, H, W) outputs of the rows that the head reads. Training says which sensors are `present`."""
+        layers = list(self.backbone)
+        meeting = next((row for row, layer in enumerate(layers) if isinstance(layer, CFM)), len(layers))
+        outputs = self._run(layers[:meeting], 0, {-1: streams})
+        if self.architecture.loses_sensors:
+            present = presence(streams) if present is None else present
+            outputs = {row: silence(apart, present) for row, apart in outputs.items()}
+        outputs = self._run(layers[meeting:], meeting, outputs)
         outputs = {index: sum(streams[1:], streams[0]) for index, streams in outputs.items()}  # Eq. 2
         outputs = self._run(self.neck, len(self.backbone), outputs)
         read: Any = self.sources[-1]
         return [outputs[index] for index in read]
 
-    def _run(self, layers: nn.ModuleList, first_row: int, outputs: dict[int, Any]) -> dict[int, Any]:
+    def _run(self, layers: Iterable[nn.Module], first_row: int, outputs: dict[int, Any]) -> dict[int, Any]:
         for row, layer in enumerate(layers, first_row):
             source = self.sources[row]
             outputs[row] = layer([outputs[index] for index in source] if isinstance(source, list) else outputs[source])

@@ -8,6 +8,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from ultralytics.nn.modules import Conv
 
 from remotedet.nn.detector import Detector
+from remotedet.nn.mirror import spell_out
 
 
 def fold_for_inference(detector: Detector, device: torch.device, bf16: bool, fp16: bool = False) -> Detector:
@@ -15,7 +16,8 @@ def fold_for_inference(detector: Detector, device: torch.device, bf16: bool, fp1
     network = deepcopy(detector).eval().requires_grad_(False)
     for module in list(network.modules()):
         if isinstance(module, Conv):
-            module.conv, module.bn, module.act = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity(), nn.SiLU(True)
+            module.conv = fuse_conv_bn_eval(spell_out(module.conv), module.bn)
+            module.bn, module.act = nn.Identity(), nn.SiLU(True)
     if bf16 or fp16:
         # Autocast would cast these again on every call. The head, and so box decoding, stays fp32.
         for module in [*network.backbone.modules(), *network.neck.modules()]:

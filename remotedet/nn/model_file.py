@@ -10,7 +10,7 @@ from remotedet.nn.detector import Architecture
 from remotedet.options import TrainOptions, parse_values
 from remotedet.yaml_file import find_yaml, read_yaml
 
-KEYS = {"scale": str, "scales": dict, "backbone": list, "head": list, "recipe": dict}
+KEYS = {"scale": str, "scales": dict, "backbone": list, "head": list, "mirror": bool, "recipe": dict}
 REQUIRED = ("scales", "backbone", "head")
 
 
@@ -35,8 +35,8 @@ class ModelFile:
     ) -> Architecture:
         scale = self._scale(scale)
         backbone, head = (self._at_scale(self.content[part], scale) for part in ("backbone", "head"))
-        multipliers = self.content["scales"][scale]
-        return Architecture(backbone, head, multipliers, scale, tuple(modalities), fusion, tuple(names))
+        multipliers, mirror = self.content["scales"][scale], self.content.get("mirror", False)
+        return Architecture(backbone, head, multipliers, scale, tuple(modalities), fusion, tuple(names), mirror)
 
     def _scale(self, scale: str | None) -> str:
         scales = self.content["scales"]
