@@ -51,3 +51,4 @@ recipe:
   tir_invert: 0.25
   modality_dropout: 1.0
   realign: true
+  tir_shift: 0.006
