@@ -1,16 +1,15 @@
 """A stage of FI-MambaNet and its blocks (Eq. 13-19)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
 
-from remotedet.errors import did_you_mean
 from remotedet.nn.fimamba.mcsa import MCSA
 from remotedet.nn.fimamba.msa_mamba import MSAMamba
+from remotedet.nn.row_options import RowOptions
 
 KERNELS = range(1, 32, 2)
 MAX_KERNELS = 8
@@ -26,7 +25,7 @@ CHOICES: dict[str, Sequence[int]] = {
 
 
 @dataclass(frozen=True)
-class BlockOptions:
+class BlockOptions(RowOptions):
     kernels: Sequence[int] = (5, 7, 9, 11)
     directions: int = 8
     states: int = 16
@@ -49,13 +48,6 @@ class BlockOptions:
             )
         if not (self.msa_mamba or self.mcsa):
             raise ValueError("a block needs msa_mamba, mcsa or both")
-
-    @classmethod
-    def named(cls, **options: Any) -> "BlockOptions":
-        names = [field.name for field in fields(cls)]
-        for name in sorted(options.keys() - names):
-            raise ValueError(f"a block has no option '{name}'. {did_you_mean(name, names)}")
-        return cls(**options)
 
 
 class FIBlock(nn.Module):

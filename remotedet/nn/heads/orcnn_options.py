@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from remotedet.errors import did_you_mean
+from remotedet.nn.row_options import RowOptions
 from remotedet.ops.selection import MAX_COUNT
 
 LIMITS: dict[str, tuple[float, float]] = {
@@ -21,7 +21,7 @@ KINDS = {int: "a whole number", float: "a decimal number", bool: "true or false"
 
 
 @dataclass(frozen=True)
-class RCNNOptions:
+class RCNNOptions(RowOptions):
     """The defaults are the usual ones for DOTA."""
 
     width: int = 256  # of the pyramid
@@ -47,10 +47,3 @@ class RCNNOptions:
                 raise ValueError(f"{field.name} must be {KINDS[kind]}{limits}, not {value!r}")
         if self.background_iou > self.object_iou:
             raise ValueError("background_iou cannot be above object_iou")
-
-    @classmethod
-    def named(cls, **options: Any) -> "RCNNOptions":
-        names = [field.name for field in fields(cls)]
-        for name in sorted(options.keys() - names):
-            raise ValueError(f"it has no option '{name}'. {did_you_mean(name, names)}")
-        return cls(**options)
