@@ -1,8 +1,15 @@
+from dataclasses import replace
+
+import pytest
 import torch
 from torch import nn
 from ultralytics.nn.modules import Conv
 
+from remotedet.engine.checkpoint import Checkpoint, save_checkpoint
+from remotedet.engine.training_run import new_run
+from remotedet.nn.builder import build_detector
 from remotedet.nn.mirror import pair_filters, spell_out
+from remotedet.nn.model_file import read_model_file
 
 
 def test_a_mirrored_image_gives_mirrored_maps_with_each_pair_swapped():
@@ -17,3 +24,14 @@ def test_a_mirrored_image_gives_mirrored_maps_with_each_pair_swapped():
     torch.testing.assert_close(network(image.flip(3)).flip(3)[:, [1, 0, 3, 2]], maps)
     assert all(type(spell_out(block.conv)) is nn.Conv2d for block in network)
     torch.testing.assert_close(network(image), maps)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_pretrained_weights_settle_whether_filters_are_paired(tiny_run, tmp_path, stored):
+    model = read_model_file("cfm-lite.yaml")
+    source = build_detector(replace(model.architecture("n", ("rgb", "tir"), "cfm", ("car", "truck")), mirror=stored))
+    save_checkpoint(Checkpoint(source.architecture, source.state_dict(), 0, (64, 64), {}), tmp_path / "start.pt")
+    other = replace(model, content=model.content | {"mirror": not stored})
+    started = new_run(other, tiny_run | {"pretrained": tmp_path / "start.pt", "seed": 1}, "other.yaml").learner.model
+    assert started.architecture.mirror == stored
+    torch.testing.assert_close(started.state_dict(), source.state_dict(), check_stride=False)

@@ -13,6 +13,7 @@ from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.data.splits import label_set
 from remotedet.data.training_set import TrainingSet
 from remotedet.engine.checkpoint import Checkpoint
+from remotedet.engine.foreign_weights import load_inert
 from remotedet.engine.hardware import Hardware, select_hardware
 from remotedet.engine.pretrained import start_weights
 from remotedet.engine.run_folder import create_run_folder, project_folder
@@ -65,6 +66,8 @@ def new_run(model: ModelFile | Checkpoint, given: dict[str, Any], model_name: st
     on_thermal = label_set(spec, "train", str(options.gt)) in ("tir", "fusion")
     options = replace(options, follow=options.follow or ("tir" if on_thermal else "rgb"))
     architecture = replace(architecture, loses_sensors=bool(options.modality_dropout) and len(modalities) > 1)
+    if options.pretrained not in (None, "True", "False"):  # paired filters and plain ones do not fit each other
+        architecture = replace(architecture, mirror=team.from_first(partial(_has_mirror, str(options.pretrained))))
     torch.manual_seed(options.seed)
     detector = build_detector(architecture)
     check_runs(detector)
@@ -136,6 +139,13 @@ def newest_last_checkpoint(options: TrainOptions) -> Path:
     if not found:
         raise UserError(f"There is no run to resume in {project / (options.name or '')}. Give resume=PATH/last.pt.")
     return max(found, key=lambda path: path.stat().st_mtime)
+
+
+def _has_mirror(weights: str) -> bool:
+    try:
+        return bool(load_inert(Path(weights))["architecture"]["mirror"])
+    except Exception:  # older and foreign files have no such key, and start_weights names a damaged one
+        return False
 
 
 def _inherited(checkpoint: Checkpoint, chosen: dict[str, Any]) -> dict[str, Any]:
