@@ -1,6 +1,7 @@
 """Run an export with only onnxruntime, numpy and OpenCV: `python onnx_predict.py best.onnx rgb=a.jpg tir=a_ir.png`.
 
-Give it registered frames with no black or white fill, and thermal that is not in false colour.
+Give it registered frames with no drift and no black or white fill, and thermal that is not in false colour.
+A model that was trained with modality_dropout also takes one of the two alone.
 It prints class, confidence, cx, cy, w, h, degrees.
 """
 
@@ -64,7 +65,9 @@ def main(model, *sources):
     about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     paths = dict(source.split("=", 1) for source in sources)
     readers = {"rgb": lambda path: cv2.imread(path, cv2.IMREAD_COLOR_RGB), "tir": read_thermal}
-    images = {modality: readers[modality](paths[modality]) for modality in about["modalities"]}
+    images = {modality: readers[modality](paths[modality]) for modality in about["modalities"] if modality in paths}
+    if len(images) < (1 if about.get("modality_dropout") else len(about["modalities"])):
+        sys.exit(f"This model needs {' and '.join(about['modalities'])}.")
     if len({image.shape[:2] for image in images.values()}) > 1:
         sys.exit("The two images must be of one size.")
     border = about["border"] * all(has_white_band(image, about["border"]) for image in images.values())
@@ -73,6 +76,9 @@ def main(model, *sources):
         image = image[border : image.shape[0] - border, border : image.shape[1] - border]
         image = stretch_thermal(image, about) if modality == "tir" else image
         inputs[modality], gain = prepare(image, about)
+    batch, _, height, width = inputs[modality].shape
+    for lost in set(about["modalities"]) - set(inputs):
+        inputs[lost] = np.full((batch, 3 if lost == "rgb" else 1, height, width), about["pad_value"] / 255, np.float32)
     rows = session.run(None, inputs)[0][0]  # cx, cy, w, h, radians, then a score for each class
     for number, name in enumerate(about["names"]):
         found = rows[(rows[:, 5:].argmax(1) == number) & (rows[:, 5 + number] > CONFIDENCE)].astype(float)

@@ -1,4 +1,5 @@
 import json
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 import torch
 
 from remotedet import RemoteDet, UserError
+from remotedet.data.frames import read_frame
+from remotedet.data.lost_sensor import lose_dead_sensors
+from remotedet.data.rig import Rig
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.nn.builder import build_detector
 from remotedet.nn.model_file import read_model_file
@@ -38,6 +42,49 @@ def test_an_export_and_a_dead_cameras_black_frame_give_the_same(model, weights, 
     assert len(alone.obb)
     np.testing.assert_allclose(rows(black), rows(alone), atol=1e-4)
     np.testing.assert_allclose(rows(exported), rows(alone), atol=1e-2)
+
+
+@pytest.mark.parametrize("kept", ["rgb", "tir"])
+def test_a_black_frame_that_needs_padding_is_absent_too(model, pair, kept):
+    sources = {modality: cv2.imread(str(file))[:80] for modality, file in zip(("rgb", "tir"), pair, strict=True)}
+    (alone,) = model.predict(**{kept: sources[kept]}, amp=False)
+    (black,) = model.predict(**{key: value * (key == kept) for key, value in sources.items()}, amp=False)
+    assert len(alone.obb)
+    np.testing.assert_allclose(rows(black), rows(alone), atol=1e-4)
+
+
+def test_a_dead_camera_is_found_behind_a_rig_and_a_dark_scene_is_kept():
+    turn = np.vstack([cv2.getRotationMatrix2D((48, 48), 10, 1), [0, 0, 1]])
+    rig = Rig.from_matrix("rig", {"rgb": (96, 96), "tir": (96, 96)}, turn)
+    night = np.zeros((96, 96, 3), np.uint8)
+    night[40:46, 40:46] = 9
+    pixels = read_frame({"rgb": night, "tir": night[..., 0] * 0}, rig=rig).pixels
+    before = pixels.copy()
+    assert set(np.unique(before[..., 3])) == {0, 114}
+    lose_dead_sensors(pixels)
+    assert (pixels[..., 3] == 114).all()
+    np.testing.assert_array_equal(pixels[..., :3], before[..., :3])
+
+
+def test_a_split_with_one_modality_is_scored_as_that_sensor_alone(demo, model):
+    split = {"tir": "val/tir", "labels": "val/labels"}
+    Path("thermal.yaml").write_text(json.dumps({"path": str(demo / "data"), "names": ["car", "truck"], "val": split}))
+    scores = model.val(data="thermal.yaml", plots=False, name="thermal")
+    assert scores.map50 == pytest.approx(model.val(drop="rgb", plots=False).map50)
+    assert json.loads(Path("runs/val/thermal/metrics.json").read_text())["drop"] == "rgb"
+    with pytest.raises(UserError, match="drop=tir leaves nothing"):
+        model.val(data="thermal.yaml", drop="tir")
+
+
+@pytest.mark.parametrize("kept", [0, 1], ids=["rgb", "tir"])
+def test_the_example_takes_one_sensor(model, weights, pair, kept, capsys):
+    example, modality = runpy.run_path(Path(__file__).parents[1] / "examples/onnx_predict.py"), ("rgb", "tir")[kept]
+    expected = model.predict(**{modality: pair[kept]}, amp=False)[0].obb.conf.tolist()
+    capsys.readouterr()
+    example["main"](weights.with_suffix(".onnx"), f"{modality}={pair[kept]}")
+    found = sorted((float(line.split()[1]) for line in capsys.readouterr().out.splitlines()), reverse=True)
+    assert found
+    assert found == pytest.approx(expected, abs=0.01)
 
 
 def test_any_other_model_refuses_one_sensor(tiny_run, pair):

@@ -11,7 +11,7 @@ import numpy as np
 from remotedet.data.drift import realign
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.images import UnreadableImageError
-from remotedet.data.lost_sensor import lose_sensor
+from remotedet.data.lost_sensor import lose_dead_sensors, lose_sensor
 from remotedet.data.rig import Rig, load_rig
 from remotedet.data.tiling import Tile, Tiling
 from remotedet.engine.loading import load_batches
@@ -53,9 +53,11 @@ def read_pair(
         return error
     if rig is None:
         refuse_forgotten_rig(runtime.card, frame.originals)
+    if runtime.card.modality_dropout:
+        lose_dead_sensors(frame.pixels)
     if drop in pair:
         lose_sensor(frame.pixels, str(drop))
-    elif runtime.card.realign if realigned is None else realigned:
+    elif runtime.card.realigns(realigned):
         realign(frame.pixels, runtime.card.follow)
     return frame
 

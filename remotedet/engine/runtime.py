@@ -27,6 +27,9 @@ class ModelCard:
     realign: bool = False
     follow: str = "rgb"  # the camera that its boxes stay with when the two drift apart
 
+    def realigns(self, asked: bool | None) -> bool:
+        return self.realign if asked is None else asked
+
     def usable(self, sources: Mapping[str, Any]) -> dict[str, Any]:
         """Of the user's `rgb` and `tir`, each None if not given, those that the model will see."""
         used = {modality: sources[modality] for modality in self.modalities if sources[modality] is not None}

@@ -58,7 +58,8 @@ def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Sco
     spec = with_settled_rig(spec, options.align, runtime.card)
     if rig := spec.rig:
         LOGGER.info(f"Registering the cameras by {rig.name}.")
-    options, modalities = _with_recipe_tiles(runtime, spec, options), _modalities_read(runtime.card, spec, options)
+    options = _with_absent_sensor(runtime.card, spec, _with_recipe_tiles(runtime, spec, options))
+    modalities = _modalities_read(runtime.card, spec, options)
     if tiling := runtime.tiling(options):
         LOGGER.info(f"Detecting with {tiling}, and merging each scene's tiles.")
     if not has_labels(spec, options.split):
@@ -69,6 +70,18 @@ def validate_split(runtime: Runtime, spec: DataSpec, options: ValOptions) -> Sco
     scores = validate(runtime, split, options, folder)
     LOGGER.info(f"{scores.table()}\nResults are in {folder}")
     return scores
+
+
+def _with_absent_sensor(card: ModelCard, spec: DataSpec, options: ValOptions) -> ValOptions:
+    """A model that can do without a sensor takes a split that lacks one."""
+    present = spec.modalities(options.split)
+    absent = [modality for modality in card.modalities if modality not in present]
+    if not (absent and card.modality_dropout):
+        return options
+    if options.drop in present:
+        raise UserError(f"drop={options.drop} leaves nothing: the '{options.split}' split has no {absent[0]} images.")
+    LOGGER.info(f"The '{options.split}' split has no {absent[0]} images, so the model sees {present[0]} alone.")
+    return replace(options, drop=absent[0])
 
 
 def _modalities_read(card: ModelCard, spec: DataSpec, options: ValOptions) -> tuple[str, ...]:
@@ -141,7 +154,7 @@ def validate(runtime: Runtime, split: LabelledSplit, options: ValOptions, folder
             "split": split.name,
             "gt": label_set(spec, split.name, split.gt),
             "drop": options.drop,
-            "realign": runtime.card.realign if options.realign is None else options.realign,
+            "realign": runtime.card.realigns(options.realign),
             "align": spec.rig and spec.rig.name,
             "images": len(split.samples),
             "unreadable": unreadable,

@@ -23,6 +23,7 @@ LAYOUT = {
     ),
     "resize": "crop border if the frame shows it, fit within imgsz, pad right and bottom with pad_value",
     "lost_sensor": "if modality_dropout is above 0, either input may be pad_value / 255 all over",
+    "drift": "if realign is true, first shift the other camera's image onto that of follow; the graph does not",
     "output": "(B, N, 5 + classes) before NMS: cx, cy, w, h in input pixels, angle of w in radians clockwise, scores",
 }
 
