@@ -107,7 +107,7 @@ class _Sweep:
         if (view := self.scene.read(tile, size)) is None:
             return None
         pixels, self._seen[tile] = view
-        if self.runtime.card.realign if self.options.realign is None else self.options.realign:
+        if self.runtime.card.realigns(self.options.realign):
             realign(pixels, self.runtime.card.follow)
         item = prepare_tile(self.runtime, self.tiling, lambda _: pixels, tile)
         item.gains, item.milliseconds["preprocess"] = np.divide(size, tile.size), since(started)

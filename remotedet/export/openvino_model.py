@@ -34,7 +34,7 @@ def quantise(model: Any, samples: Sequence[Inputs]) -> Any:
         nncf.Dataset(samples),
         subset_size=len(samples),
         preset=nncf.QuantizationPreset.MIXED,
-        ignored_scope=nncf.IgnoredScope(
+        ignored_scope=nncf.Scope(
             types=[
                 "MatMul",
                 "Multiply",
