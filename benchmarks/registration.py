@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 
 from remotedet.data.frames import read_frame
-from remotedet.data.homography import from_opencv, project, shift, size_of, warp
-from remotedet.data.rig_estimate import LONGEST_SIDE, estimate_rig
-from remotedet.data.structure import Scene, edge_field, inner_summit, shift_scores
+from remotedet.data.registration.estimate import LONGEST_SIDE, estimate_rig
+from remotedet.data.registration.homography import from_opencv, project, shift, size_of, warp
+from remotedet.data.registration.structure import Scene, edge_field, inner_summit, shift_scores
 
 SEED, GOOD, WRONG = 2027, 3, 15  # the last two in RGB pixels
 

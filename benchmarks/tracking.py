@@ -10,9 +10,9 @@ import numpy as np
 from flight import RATE, Flight
 
 from remotedet import RemoteDet
-from remotedet.data.footage import Moment
+from remotedet.data.video.footage import Moment
 from remotedet.engine.inference import Detections, detect
-from remotedet.engine.tracking import Tracker
+from remotedet.engine.video.tracking import Tracker
 from remotedet.options import TrackOptions
 
 FRAMES, NEAR = 300, 10

@@ -13,7 +13,7 @@ import remotedet.engine.thread_limit  # noqa: F401 - before Ultralytics
 from ultralytics.engine.results import Results
 
 from remotedet.data.spec import DataSpec, load_data_spec
-from remotedet.data.video_source import is_video_source
+from remotedet.data.video.source import is_video_source
 from remotedet.engine import predictor
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint
 from remotedet.engine.hardware import Hardware, select_hardware
@@ -38,7 +38,7 @@ from remotedet.options import (
 from remotedet.placement import placement
 
 if TYPE_CHECKING:
-    from remotedet.engine.checker import Report
+    from remotedet.engine.check.checker import Report
 
 
 class RemoteDet:
@@ -115,7 +115,7 @@ class RemoteDet:
     @staticmethod
     def check(**options: Any) -> "Report":
         """Looks a data set over. Needs no model."""
-        from remotedet.engine.checker import check
+        from remotedet.engine.check.checker import check
 
         return check(**options)
 
@@ -150,7 +150,7 @@ class RemoteDet:
             raise UserError(f"classes={max(options.classes)} is not one of the model's: {self.names}.")
         sources = runtime.card.usable({"rgb": options.rgb, "tir": options.tir})
         if kind is TrackOptions or any(map(is_video_source, sources.values())):
-            from remotedet.engine.video_predictor import predict_video
+            from remotedet.engine.video.predictor import predict_video
 
             results = predict_video(runtime, sources, options, write)
         else:

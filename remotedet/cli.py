@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import fields
 
 from remotedet import __version__
-from remotedet.data.video_source import public_name
+from remotedet.data.video.source import public_name
 from remotedet.errors import UserError, did_you_mean
 from remotedet.options import VERB_OPTIONS, canonical_name, parse_values
 from remotedet.placement import leave_job, placement
@@ -28,7 +28,7 @@ remotedet finds objects as oriented boxes in paired RGB and thermal aerial image
 DEFAULT_MODELS = {"train": "cfm.yaml", "pretrain": "fimamba.yaml"}  # also the verbs that ranks share
 WITHOUT_MODEL = {
     "demo": "remotedet.demo:run_demo",
-    "check": "remotedet.engine.checker:check_or_fail",
+    "check": "remotedet.engine.check.checker:check_or_fail",
     "align": "remotedet.engine.aligner:align",
 }
 MODEL_HELP = {

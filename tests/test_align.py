@@ -8,7 +8,7 @@ import pytest
 import yaml
 from videos import write_video
 
-from remotedet.data.offset import measure_offset
+from remotedet.data.registration.offset import measure_offset
 from remotedet.engine.aligner import align
 from remotedet.errors import UserError
 

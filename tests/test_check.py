@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from remotedet.cli import main
-from remotedet.data.rig import Rig
+from remotedet.data.registration.rig import Rig
 from remotedet.data.spec import load_data_spec
 from remotedet.data.splits import load_split
-from remotedet.engine.checker import check
+from remotedet.engine.check.checker import check
 from remotedet.errors import UserError
 
 ROW = "0 0.25 0.25 0.5 0.25 0.5 0.5 0.25 0.5\n"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from remotedet.data.augment import Labelled, augment
-from remotedet.data.drift import measure_drift, realign
 from remotedet.data.frames import read_frame
+from remotedet.data.registration.drift import measure_drift, realign
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.engine.inference import read_pair
 from remotedet.engine.training_run import new_run

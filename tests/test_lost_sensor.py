@@ -11,7 +11,7 @@ import torch
 from remotedet import RemoteDet, UserError
 from remotedet.data.frames import read_frame
 from remotedet.data.lost_sensor import lose_dead_sensors
-from remotedet.data.rig import Rig
+from remotedet.data.registration.rig import Rig
 from remotedet.engine.checkpoint import load_checkpoint
 from remotedet.nn.builder import build_detector
 from remotedet.nn.model_file import read_model_file

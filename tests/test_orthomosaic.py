@@ -23,12 +23,13 @@ from rasterio.enums import ColorInterp
 
 from remotedet import UserError
 from remotedet.cli import main
-from remotedet.data import orthomosaic, raster
-from remotedet.data.geo_header import read_geo_header
+from remotedet.data.geo import orthomosaic, raster
+from remotedet.data.geo.header import read_geo_header
 from remotedet.data.letterbox import PAD_VALUE
-from remotedet.data.rig import Rig
+from remotedet.data.registration.rig import Rig
 from remotedet.data.tiling import Tile
-from remotedet.engine import geo_predictor, predictor
+from remotedet.engine import predictor
+from remotedet.engine.geo import predictor as geo_predictor
 from remotedet.engine.hardware import select_hardware
 from remotedet.engine.runtime import ModelCard, Runtime
 from remotedet.options import PredictOptions, parse_options
@@ -502,8 +503,8 @@ def test_nothing_reaches_the_network(files):
         code = """if True:
             import numpy as np, pathlib, rasterio.warp
             from remotedet import UserError
-            from remotedet.data.geo_header import read_geo_header
-            from remotedet.data.orthomosaic import Tile, open_orthomosaic
+            from remotedet.data.geo.header import read_geo_header
+            from remotedet.data.geo.orthomosaic import Tile, open_orthomosaic
             rasterio.warp.transform("EPSG:32633", "EPSG:4326", [0], [0])
             for path in map(pathlib.Path, ("fake.tif", "rgb.tif", "tir.tif", "british.tif")):
                 try:

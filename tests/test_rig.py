@@ -10,7 +10,7 @@ import yaml
 
 from remotedet import RemoteDet, UserError
 from remotedet.data.frames import read_frame
-from remotedet.data.rig import load_rig
+from remotedet.data.registration.rig import load_rig
 from remotedet.data.spec import load_data_spec
 from remotedet.data.splits import load_split
 from remotedet.data.training_set import TrainingSet

@@ -12,9 +12,9 @@ from videos import Blobs, clock, clock_picture, write_video
 
 from remotedet import UserError
 from remotedet.data.frames import read_frame
-from remotedet.data.rig import load_rig
-from remotedet.engine import video_files
-from remotedet.engine.camera_motion import CameraMotion
+from remotedet.data.registration.rig import load_rig
+from remotedet.engine.video import files as video_files
+from remotedet.engine.video.camera_motion import CameraMotion
 from remotedet.options import TrackOptions
 
 track = partial(videos.run, kind=TrackOptions)

@@ -14,14 +14,14 @@ from videos import Blobs, clock, clock_picture, read_video, run, serve, write_vi
 from remotedet import UserError
 from remotedet.cli import main
 from remotedet.data.frames import read_frame
-from remotedet.data.live_feed import LiveFeed
 from remotedet.data.spec import load_data_spec
 from remotedet.data.splits import load_split
-from remotedet.data.video_reader import VideoReader
-from remotedet.data.video_samples import sample_pairs
-from remotedet.data.video_source import is_video_source, public_name
-from remotedet.engine import video_predictor
+from remotedet.data.video.live_feed import LiveFeed
+from remotedet.data.video.reader import VideoReader
+from remotedet.data.video.samples import sample_pairs
+from remotedet.data.video.source import is_video_source, public_name
 from remotedet.engine.tables import COLUMNS
+from remotedet.engine.video import predictor as video_predictor
 
 
 def bar_gaps(runtime):

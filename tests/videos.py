@@ -13,7 +13,7 @@ import numpy as np
 
 from remotedet.engine.hardware import select_hardware
 from remotedet.engine.runtime import ModelCard, Runtime
-from remotedet.engine.video_predictor import predict_video
+from remotedet.engine.video.predictor import predict_video
 from remotedet.options import PredictOptions, RunOptions, parse_options
 
 NAMES = ("car", "truck")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from remotedet.data.drift import move_thermal
 from remotedet.data.letterbox import PAD_VALUE
 from remotedet.data.photometry import jitter
+from remotedet.data.registration.drift import move_thermal
 from remotedet.options import TrainOptions
 
 MIN_SIDE = 2.0  # pixels; a thinner box is widened to this, since its overlap would be too brittle to learn from

@@ -10,13 +10,13 @@ import numpy as np
 
 from remotedet.data import thermal
 from remotedet.data.border import border_offset, crop
-from remotedet.data.common_view import CommonView
 from remotedet.data.false_colour import identify
-from remotedet.data.geo_header import read_geo_header
-from remotedet.data.homography import Size, size_of, warp
+from remotedet.data.geo.header import read_geo_header
 from remotedet.data.images import MAX_PIXELS, read_image
 from remotedet.data.letterbox import fitted_size, resize
-from remotedet.data.rig import Rig, require_related
+from remotedet.data.registration.common_view import CommonView
+from remotedet.data.registration.homography import Size, size_of, warp
+from remotedet.data.registration.rig import Rig, require_related
 from remotedet.errors import UserError
 from remotedet.modalities import CHANNELS, MODALITIES, channel_slices
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from remotedet.data.video_source import VIDEO_SUFFIXES
+from remotedet.data.video.source import VIDEO_SUFFIXES
 from remotedet.errors import UserError
 from remotedet.log import LOGGER
 

@@ -9,7 +9,7 @@ from typing import Any
 from remotedet.data.labels.collector import class_key
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.recipe import recipe_entry
-from remotedet.data.rig import RESIZE, Rig, load_rig
+from remotedet.data.registration.rig import RESIZE, Rig, load_rig
 from remotedet.errors import UserError, did_you_mean
 from remotedet.log import LOGGER
 from remotedet.modalities import MODALITIES

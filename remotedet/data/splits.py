@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from remotedet.data.common_view import CommonView
 from remotedet.data.frames import require_registered
-from remotedet.data.homography import Size
 from remotedet.data.images import UnreadableImageError, read_size
 from remotedet.data.labels.collector import Collector, Labels
 from remotedet.data.labels.formats import FORMATS
 from remotedet.data.labels.fusion import fuse_labels
 from remotedet.data.listing import name_some
-from remotedet.data.rig import Rig
-from remotedet.data.rig_labels import is_drawn_on_thermal, labels_in_view
+from remotedet.data.registration.common_view import CommonView
+from remotedet.data.registration.homography import Size
+from remotedet.data.registration.labels import is_drawn_on_thermal, labels_in_view
+from remotedet.data.registration.rig import Rig
 from remotedet.data.spec import SINGLE_LABEL_SET, DataSpec
 from remotedet.data.split_files import Pair, find_labels, find_pairs, require_folders
 from remotedet.errors import UserError

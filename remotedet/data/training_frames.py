@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from remotedet.data.augment import Labelled
-from remotedet.data.drift import realign
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.free_memory import free_memory
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.letterbox import fitted_size
-from remotedet.data.rig import Rig
+from remotedet.data.registration.drift import realign
+from remotedet.data.registration.rig import Rig
 from remotedet.data.splits import Sample
 from remotedet.data.tiling import Tile
 from remotedet.errors import UserError

@@ -9,7 +9,7 @@ import numpy as np
 
 from remotedet.data.augment import Labelled, augment
 from remotedet.data.letterbox import round_up
-from remotedet.data.rig import Rig
+from remotedet.data.registration.rig import Rig
 from remotedet.data.splits import Sample
 from remotedet.data.tiling import choose_tiling
 from remotedet.data.training_frames import NONE_READABLE, SampleReader, TrainingFrames

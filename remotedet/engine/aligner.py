@@ -10,16 +10,16 @@ import cv2
 import numpy as np
 
 from remotedet.data import thermal
-from remotedet.data.common_view import CommonView
 from remotedet.data.frames import Sources, read_frame, read_pictures
-from remotedet.data.homography import Size, project, size_of, zoom_of
 from remotedet.data.pairing import pair_sources
-from remotedet.data.rig import Rig
-from remotedet.data.rig_estimate import LONGEST_SIDE, estimate_rig
-from remotedet.data.rig_points import COLUMNS, fit_points
-from remotedet.data.structure import Scene
-from remotedet.data.video_samples import sample_pairs
-from remotedet.data.video_source import is_video_source
+from remotedet.data.registration.common_view import CommonView
+from remotedet.data.registration.estimate import LONGEST_SIDE, estimate_rig
+from remotedet.data.registration.homography import Size, project, size_of, zoom_of
+from remotedet.data.registration.points import COLUMNS, fit_points
+from remotedet.data.registration.rig import Rig
+from remotedet.data.registration.structure import Scene
+from remotedet.data.video.samples import sample_pairs
+from remotedet.data.video.source import is_video_source
 from remotedet.engine.overlay import PANEL, overlay_picture
 from remotedet.engine.pictures import save_picture
 from remotedet.engine.run_folder import create_run_folder

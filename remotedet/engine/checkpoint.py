@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from remotedet.data.rig import parse_rig
+from remotedet.data.registration.rig import parse_rig
 from remotedet.data.tiling import stored_tiling
 from remotedet.engine.backbone_file import BACKBONE_FORMAT
 from remotedet.engine.run_folder import replacing

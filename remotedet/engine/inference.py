@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from remotedet.data.drift import realign
 from remotedet.data.frames import Frame, read_frame
 from remotedet.data.images import UnreadableImageError
 from remotedet.data.lost_sensor import lose_dead_sensors, lose_sensor
-from remotedet.data.rig import Rig, load_rig
+from remotedet.data.registration.drift import realign
+from remotedet.data.registration.rig import Rig, load_rig
 from remotedet.data.tiling import Tile, Tiling
 from remotedet.engine.loading import load_batches
 from remotedet.engine.network_pass import Prepared, prepare_frame, run_network, since, suppress

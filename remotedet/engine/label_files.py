@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from remotedet.data.labels.collector import class_key
-from remotedet.data.rig import load_rig
+from remotedet.data.registration.rig import load_rig
 from remotedet.engine.image_lists import ImageLists
 from remotedet.engine.inference import Detections
 from remotedet.geometry import boxes_to_corners

@@ -9,14 +9,14 @@ from typing import Any, TypeAlias, cast
 
 from ultralytics.engine.results import Results
 
-from remotedet.data.georeference import Georeference
+from remotedet.data.geo.georeference import Georeference
+from remotedet.data.geo.orthomosaic import Orthomosaic
 from remotedet.data.images import UnreadableImageError
-from remotedet.data.orthomosaic import Orthomosaic
 from remotedet.data.pairing import pair_sources
-from remotedet.engine.geo_files import SceneFiles
-from remotedet.engine.geo_predictor import predict_orthomosaic
-from remotedet.engine.geo_routing import Route, route_pairs
-from remotedet.engine.geojson import GeoJsonFile
+from remotedet.engine.geo.files import SceneFiles
+from remotedet.engine.geo.geojson import GeoJsonFile
+from remotedet.engine.geo.predictor import predict_orthomosaic
+from remotedet.engine.geo.routing import Route, route_pairs
 from remotedet.engine.inference import Detections, Pair, detect
 from remotedet.engine.result_files import ResultFiles
 from remotedet.engine.results import as_results

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from remotedet.data.homography import size_of
-from remotedet.data.rig import RESIZE, Rig
+from remotedet.data.registration.homography import size_of
+from remotedet.data.registration.rig import RESIZE, Rig
 from remotedet.data.spec import DataSpec
 from remotedet.engine.runtime import ModelCard
 from remotedet.errors import UserError

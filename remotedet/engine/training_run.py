@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import yaml
 
-from remotedet.data.rig import RESIZE, load_rig
+from remotedet.data.registration.rig import RESIZE, load_rig
 from remotedet.data.spec import DataSpec, load_data_spec
 from remotedet.data.splits import label_set
 from remotedet.data.training_set import TrainingSet

@@ -1,0 +1,1 @@
+"""What the check verb looks for."""

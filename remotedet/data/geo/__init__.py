@@ -1,0 +1,1 @@
+"""Georeferenced rasters, read by window."""

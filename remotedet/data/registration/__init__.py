@@ -1,0 +1,1 @@
+"""Two cameras brought onto one grid."""

@@ -1,0 +1,1 @@
+"""Predicting and tracking on video."""
