@@ -29,7 +29,7 @@ TENSORRT_OPERATORS = {
     *("Softmax", "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
     *("Atan", "Clip", "Cos", "IsNaN", "Less", "ReduceMean", "Sin", "Sqrt"),
     *("And", "Floor", "GatherElements", "GatherND", "GreaterOrEqual", "LessOrEqual", "Max", "NonMaxSuppression"),
-    *("Round", "ScatterND", "Sign", "TopK"),
+    *("ReduceMax", "ReduceMin", "Round", "ScatterND", "Sign", "TopK"),
 }
 
 
