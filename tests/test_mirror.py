@@ -8,7 +8,7 @@ from ultralytics.nn.modules import Conv
 from remotedet.engine.checkpoint import Checkpoint, save_checkpoint
 from remotedet.engine.training_run import new_run
 from remotedet.nn.builder import build_detector
-from remotedet.nn.mirror import pair_filters, spell_out
+from remotedet.nn.mirror import MirroredConv2d, pair_filters, spell_out
 from remotedet.nn.model_file import read_model_file
 
 
@@ -35,3 +35,10 @@ def test_pretrained_weights_settle_whether_filters_are_paired(tiny_run, tmp_path
     started = new_run(other, tiny_run | {"pretrained": tmp_path / "start.pt", "seed": 1}, "other.yaml").learner.model
     assert started.architecture.mirror == stored
     torch.testing.assert_close(started.state_dict(), source.state_dict(), check_stride=False)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_gradient_has_the_strides_that_distributed_training_expects(channels):
+    conv = MirroredConv2d(channels, 8, 3, bias=False).to(memory_format=torch.channels_last)
+    conv(torch.rand(2, channels, 8, 8)).sum().backward()
+    assert conv.weight.grad.stride() == conv.weight.stride()

@@ -12,10 +12,13 @@ class MirroredConv2d(nn.Conv2d):
         return self._conv_forward(x, self.filters(), self.bias)
 
     def filters(self) -> Tensor:
-        twins = self.weight.flip(3)
+        weight: Tensor = self.weight
+        if self.in_channels == 1:  # its gradient would get another stride on that axis, of which DDP warns
+            weight = weight.as_strided(weight.shape, weight.stride())
+        twins = weight.flip(3)
         if not self.reads_image:  # its input is in such pairs too, which a mirror swaps
             twins = twins.unflatten(1, (-1, 2)).flip(2).flatten(1, 2)
-        return torch.stack([self.weight, twins], 1).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+        return torch.stack([weight, twins], 1).flatten(0, 1).contiguous(memory_format=torch.channels_last)
 
     @property
     def reads_image(self) -> bool:
