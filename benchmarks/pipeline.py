@@ -25,7 +25,8 @@ BOTH = ("rgb", "tir")
 def pairs_a_second(folder: Path) -> float:
     """Mosaic, rotation, zoom, flips, colour and contrast, from the RAM cache to a float batch."""
     samples = load_split(load_data_spec(draw_dataset(folder, 16, 1, 640)), "train", BOTH, "tir")
-    data = TrainingSet(samples, BOTH, 0, 32, TrainOptions(cache="ram", tir_invert=0.2, balance=0.5))
+    options = TrainOptions(cache="ram", tir_invert=0.2, balance=0.5, tir_shift=0.006)
+    data = TrainingSet(samples, BOTH, 0, 32, options)
     for epoch in range(21):
         if epoch == 1:  # the first filled the cache
             started = time.perf_counter()
