@@ -61,6 +61,13 @@ def shipped(request):
 
 
 @pytest.fixture
+def geotiffs():
+    from orthomosaics import COLOUR, HEAT, write
+
+    return write("rgb.tif", COLOUR), write("tir.tif", HEAT)
+
+
+@pytest.fixture
 def tiny_data(tmp_path):
     return draw_dataset(tmp_path / "tiny", 6, 3, size=64)
 
