@@ -16,7 +16,7 @@ from timing import best_times, describe_hardware
 
 from remotedet import RemoteDet
 from remotedet.data.frames import read_frame
-from remotedet.data.letterbox import fit, pad
+from remotedet.data.letterbox import pad
 from remotedet.engine.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from remotedet.nn.builder import build_detector
 from remotedet.nn.detector import Detector
@@ -43,7 +43,7 @@ def run_plain(network: Detector, images: torch.Tensor) -> None:
 
 def plain_pass(weights: Path, rgb: Path, tir: Path, imgsz: int) -> Callable[[], None]:
     checkpoint = load_checkpoint(weights)
-    pixels, _ = fit(read_frame({"rgb": rgb, "tir": tir}, checkpoint.border).pixels, (imgsz, imgsz))
+    pixels, _ = read_frame({"rgb": rgb, "tir": tir}, checkpoint.border).fitted((imgsz, imgsz))
     images = torch.from_numpy(pad(pixels, 32)).permute(2, 0, 1)[None] / 255
     return partial(run_plain, checkpoint.build().eval(), images)
 

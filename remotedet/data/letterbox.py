@@ -12,10 +12,6 @@ def fitted_size(width: int, height: int, imgsz: tuple[int, int]) -> tuple[int, i
     return max(round(width * gain), 1), max(round(height * gain), 1)
 
 
-def fit(pixels: np.ndarray, imgsz: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    return resize(pixels, fitted_size(pixels.shape[1], pixels.shape[0], imgsz))
-
-
 def resize(pixels: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """The (H, W, C) pixels at a (width, height), and the (x, y) gains that were applied."""
     height, width = pixels.shape[:2]

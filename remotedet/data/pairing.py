@@ -101,6 +101,11 @@ def pair_sources(sources: dict[str, Any]) -> tuple[list[dict[str, Source]], list
     return [dict(zip(items, pair, strict=True)) for pair in zip(*items.values(), strict=True)], []
 
 
+def image_name(pair: Mapping[str, Source], index: int) -> str:
+    """What results call a pair: its first file's path or, for arrays, its place among them."""
+    return next((str(source) for source in pair.values() if isinstance(source, Path)), f"image{index}")
+
+
 def _as_list(modality: str, source: Any) -> list[Source]:
     values = list(source) if isinstance(source, list | tuple) else [source]
     if not values or any(isinstance(value, str) and not value for value in values):

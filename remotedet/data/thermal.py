@@ -90,12 +90,12 @@ def _as_float(picture: np.ndarray) -> np.ndarray:
     return picture.astype(np.result_type(picture.dtype, np.float32), copy=False)
 
 
-def _is_reading(values: np.ndarray) -> np.ndarray:
+def is_reading(values: np.ndarray) -> np.ndarray:
     return np.abs(values) < FLOAT_WINDOW["no_data_from"]
 
 
 def _float_window(scene: np.ndarray) -> tuple[float, float]:
-    values = scene[_is_reading(scene) & ~np.isin(np.trunc(scene), np.float32(FLOAT_WINDOW["no_data_marks"]))]
+    values = scene[is_reading(scene) & ~np.isin(np.trunc(scene), np.float32(FLOAT_WINDOW["no_data_marks"]))]
     if not values.size:
         return 0.0, 1.0
     measured = values[~np.isin(values, np.array([0, *_fills(scene, FLOAT_WINDOW["no_data_fills"])], np.float32))]
@@ -113,7 +113,7 @@ def apply_window(picture: np.ndarray, window: tuple[float, float]) -> np.ndarray
     """uint8 of the same shape. NaN and infinities become 0."""
     if picture.dtype not in _TABULATED:
         values = _as_float(picture)
-        return _stretch(np.where(_is_reading(values), values, window[0]), window)
+        return _stretch(np.where(is_reading(values), values, window[0]), window)
     table = _stretch(np.arange(np.iinfo(picture.dtype).max + 1, dtype=np.float32), window)
     return cv2.LUT(picture, table) if picture.dtype == np.uint8 else table[picture]
 

@@ -12,7 +12,7 @@ from ultralytics.engine.results import Results
 from remotedet.data.geo.georeference import Georeference
 from remotedet.data.geo.orthomosaic import Orthomosaic
 from remotedet.data.images import UnreadableImageError
-from remotedet.data.pairing import pair_sources
+from remotedet.data.pairing import image_name, pair_sources
 from remotedet.engine.geo.files import SceneFiles
 from remotedet.engine.geo.geojson import GeoJsonFile
 from remotedet.engine.geo.predictor import predict_orthomosaic
@@ -50,7 +50,7 @@ def predict(runtime: Runtime, sources: Mapping[str, Any], options: PredictOption
     """Checks the sources at once, and detects as the results are asked for."""
     names = runtime.card.names
     pairs = _find_pairs(sources)
-    images = [_image_name(pair, index) for index, pair in enumerate(pairs)]
+    images = [image_name(pair, index) for index, pair in enumerate(pairs)]
     if options.save_dota:
         stem, uses = Counter(dota_image_name(Path(image).stem) for image in images).most_common(1)[0]
         if uses > 1:
@@ -71,10 +71,6 @@ def _find_pairs(sources: Mapping[str, Any]) -> list[Pair]:
     if not pairs:
         raise UserError("No RGB file has a thermal partner. Files pair by name.")
     return pairs
-
-
-def _image_name(pair: Pair, index: int) -> str:
-    return next((str(source) for source in pair.values() if isinstance(source, Path)), f"image{index}")
 
 
 def _outcomes(runtime: Runtime, pairs: list[Pair], route: Route, output: _Output | None) -> Iterator[Outcome]:

@@ -15,7 +15,7 @@ from remotedet.data.geo.georeference import Georeference
 from remotedet.data.geo.header import GeoHeader, Sidecars
 from remotedet.data.images import UnreadableImageError, read_image
 from remotedet.data.registration.homography import Size
-from remotedet.data.thermal import FLOAT_WINDOW
+from remotedet.data.thermal import is_reading
 from remotedet.errors import UserError
 
 SAMPLE_PIXELS = 4_000_000
@@ -131,7 +131,7 @@ class Raster:
                 valid |= _clipped_patches(~valid)
         if self.dtype.kind == "f":
             for plane in planes:
-                valid &= np.abs(plane) < FLOAT_WINDOW["no_data_from"]
+                valid &= is_reading(plane)
         return valid
 
 

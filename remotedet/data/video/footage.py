@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from remotedet.data.listing import name_some
-from remotedet.data.pairing import pair_sources
+from remotedet.data.pairing import image_name, pair_sources
 from remotedet.data.video.live_feed import LiveFeed
 from remotedet.data.video.palette import VideoPalette
 from remotedet.data.video.reader import Reader, Shot, open_reader
@@ -156,7 +156,7 @@ class FrameFootage:
     def __iter__(self) -> Iterator[Moment]:
         for frame in range(0, self.length, self._stride):
             pair = self._pairs[frame]
-            yield Moment(_file_name(pair) or f"image{frame}", frame, frame / self._frame_rate, pair)
+            yield Moment(image_name(pair, frame), frame, frame / self._frame_rate, pair)
 
     def warnings(self, finished: bool) -> list[str]:
         return [f"Files with no partner are skipped: {name_some(self._orphans)}."] if self._orphans else []
@@ -176,10 +176,6 @@ def _refuse_mixtures(sources: Mapping[str, Any]) -> None:
             raise UserError(f"{modality}= takes one video or stream, not a list. Call it once for each pair.")
 
 
-def _file_name(pair: Mapping[str, Any]) -> str:
-    return next((str(source) for source in pair.values() if isinstance(source, Path)), "")
-
-
 def _numbered_name(pair: Mapping[str, Any]) -> list[Any]:
-    """So that frame2 comes before frame10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", _file_name(pair)))]
+    """So that frame2 comes before frame10. Arrays tie, and so keep their order."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", image_name(pair, 0)))]
